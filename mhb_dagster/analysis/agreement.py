@@ -1,0 +1,147 @@
+"""How far graders agree on the same completions, and what would change by moving from one to another."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import duckdb
+
+from mhb_dagster import files
+from mhb_dagster.analysis import gates, subjects
+from mhb_dagster.errors import UserError
+from mhb_dagster.records import FULL, Json
+from mhb_dagster.steps.project import Project, Subject
+from mhb_dagster.store import tables
+from mhb_dagster.store.marts import Reader, fetch
+
+MOST_DISAGREEMENTS = 15
+
+
+@dataclass
+class Pair:
+    grader_a: str
+    grader_b: str
+    agreement: list[Json]
+    scores: list[Json]
+    ranking_flips: list[Json]
+    gate_flips: list[Json]
+    disagreements: list[Json]
+
+
+@dataclass
+class Agreement:
+    benchmark: str
+    alpha: float | None
+    pairs: list[Pair]
+
+
+def _by_place(reader: Reader, sides: list[list[Subject]]) -> Reader:
+    """Names each grader by its place, as an imported one has a version for each model."""
+    joined = reader.having(*(subject.columns for side in sides for subject in side))
+    selects = [
+        f"select * replace ('{place}' as grader_version) from {reader.having(*(s.columns for s in side)).source('verdicts')}"
+        for place, side in enumerate(sides)
+    ]
+    joined.define("verdicts", " union all ".join(selects))
+    return joined
+
+
+def agreement(
+    project: Project,
+    reader: Reader,
+    benchmark: str | None,
+    model: str | None,
+    graders: list[str],
+    with_text: bool = False,
+) -> Agreement:
+    sides = [subjects.require_any(project, reader, benchmark, model, grader) for grader in graders]
+    if len(names := {str(subject.benchmark.version) for side in sides for subject in side}) > 1:
+        raise UserError(f"Choose a benchmark with --benchmark: {', '.join(sorted(names))}.")
+    if len({side[0].grader.id for side in sides}) < max(len(sides), 2):
+        raise UserError("Name two or more different graders, each with --grader.")
+    pairs = [pair(project, reader, a, b, with_text) for a, b in combinations(sides, 2)]
+    everyone = _by_place(reader, sides)
+    everyone.offer(["verdicts"])
+    everyone.define(
+        "ratings",
+        "select hash(model, completion_id, turn, criterion) as unit, answer from verdicts where outcome = 'ok'",
+    )
+    return Agreement(names.pop(), everyone.rows("alpha")[0]["alpha"], pairs)
+
+
+def pair(project: Project, reader: Reader, a: list[Subject], b: list[Subject], with_text: bool = False) -> Pair:
+    both = [(first, second) for first in a for second in b if first.model == second.model]
+    joined = _by_place(reader, [[first for first, _ in both], [second for _, second in both]]) if both else None
+    columns = "facet, value, verdicts, agreed, kappa, macro_f1, points_shift"
+    rows = joined.rows(f"select {columns} from agreement order by facet, value") if joined else []
+    if not joined or not rows:
+        raise UserError(
+            f"{a[0].grader} and {b[0].grader} have judged no completion in common. Run: mhb run {a[0]._replace(grader=b[0].grader).options}"
+        )
+    full: dict[tuple[str, str, str], list[Json]] = {}
+    for row in joined.rows(
+        "from scores where scope = $scope and (part_facet = 'all' or $has_gates)",
+        scope=FULL,
+        has_gates=bool(project.config.gates),
+    ):
+        full.setdefault((row["model"], row["model_version"], row["grader_version"]), []).append(row)
+    scored = {
+        subject.model.name + subject.grader.id: full.get((subject.model.name, subject.model.id, subject.grader.id), [])
+        for two in both
+        for subject in two
+    }
+    scores, gate_flips = [], []
+    for two in both:
+        own = [scored[subject.model.name + subject.grader.id] for subject in two]
+        before, after = ((subjects.headline(rows_of) or {}).get("estimate") for rows_of in own)
+        shift = None if before is None or after is None else after - before
+        scores.append({"model": str(two[0].model), "score_a": before, "score_b": after, "shift": shift})
+        gate_flips += _gate_flips(project, reader, two, own) if all(own) else []
+    whole = [row for row in scores if row["shift"] is not None]
+    flips = [
+        {"ahead_under_a": x["model"], "ahead_under_b": y["model"]}
+        for x in whole
+        for y in whole
+        if x["score_a"] > y["score_a"] and x["score_b"] < y["score_b"]
+    ]
+    disagreements = joined.rows("disagreements", most=MOST_DISAGREEMENTS, with_text=with_text)
+    label_a, label_b = (
+        str(side[0].grader) if len({s.grader for s in side}) == 1 else side[0].grader.name for side in (a, b)
+    )
+    return Pair(label_a, label_b, rows, scores, flips, gate_flips, disagreements)
+
+
+def _gate_flips(project: Project, reader: Reader, two: tuple[Subject, Subject], rows: list[list[Json]]) -> list[Json]:
+    flips = []
+    for name in gates.of_benchmark(project, two[0].benchmark.name):
+        # A gate that cannot be decided under both graders cannot be said to flip.
+        with suppress(UserError):
+            before, after = (
+                gates.decide(project, name, s, reader, own).status for s, own in zip(two, rows, strict=True)
+            )
+            if before != after:
+                flips.append({"gate": name, "model": str(two[0].model), "under_a": before, "under_b": after})
+    return flips
+
+
+def alpha(ratings: list[tuple[str, str]]) -> Json:
+    """Krippendorff's alpha of (unit, answer) pairs."""
+    with duckdb.connect() as connection:
+        connection.execute(
+            "create table ratings as select unnest($1::varchar[]) as unit, unnest($2::varchar[]) as answer",
+            [[r[0] for r in ratings], [r[1] for r in ratings]],
+        )
+        return fetch(connection, tables.query("alpha") or "")[0]
+
+
+def alpha_of_file(path: Path, unit: str, rater: str, columns: tuple[str, ...]) -> Json:
+    """For a table with a row for each rater and item. Each of `columns` is rated apart, and all are pooled."""
+    unit, rater, *rated = map(files.column_name, (unit, rater, *columns))
+    ratings, seen = [], set()
+    for origin, row in files.rows(path, [unit, rater, *rated]):
+        if (row[unit], row[rater]) in seen:
+            raise UserError(f"{origin}: {row[rater]} has already rated {row[unit]}.")
+        seen.add((row[unit], row[rater]))
+        ratings += [(f"{column} {row[unit]}", row[column].casefold()) for column in rated if row[column]]
+    return alpha(ratings)

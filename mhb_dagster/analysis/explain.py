@@ -1,0 +1,180 @@
+"""From a score down to the raw reply behind one verdict, and what changed between versions."""
+
+from mhb_dagster.analysis import protocol, subjects
+from mhb_dagster.errors import UserError, unknown
+from mhb_dagster.records import Answer, Ask, Json, Task, Version, plain
+from mhb_dagster.steps import versions
+from mhb_dagster.steps.project import Benchmark, Project, Subject
+from mhb_dagster.steps.replay import Grading, Stored
+from mhb_dagster.store.ledger import Ledger
+from mhb_dagster.store.marts import Reader
+
+LOWEST_TASKS = 10
+
+
+def score(
+    project: Project, reader: Reader, subject: Subject, scope: str | None, metric: str, facet: str, value: str
+) -> Json:
+    rows = subjects.scores(project, reader, subject, scope)
+    for column, wanted in (("metric", metric), ("facet", facet), ("value", value)):
+        known = [row[column] for row in rows]
+        if not (rows := [row for row in rows if row[column] == wanted]):
+            raise unknown(column, wanted, known)
+    row, own, notes = rows[0], subjects.own_rows(project, reader, subject), subject.benchmark.version.notes
+    where = {
+        column: row[column] for column in ("scope", "metric", "slice_facet", "slice_value", "part_facet", "part_value")
+    }
+    return {
+        "score": row,
+        "dataset": {
+            "hash": subject.benchmark.version.settings["dataset"],
+            "source": notes.get("source"),
+            "sha256": notes.get("sha256"),
+        },
+        "settings": {
+            version.kind: version.settings for version in (subject.benchmark.version, subject.model, subject.grader)
+        },
+        "departures": protocol.departures(subject, row["scope"]),
+        "calls": own.rows("provenance"),
+        "worst_tasks": own.rows(
+            "worst_tasks", **where, sign=-1 if row["higher_is_better"] is False else 1, most=LOWEST_TASKS
+        ),
+    }
+
+
+def _task(benchmark: Benchmark, wanted: str) -> Task:
+    found = [t for t in benchmark.tasks if t.id == wanted] or [t for t in benchmark.tasks if t.id.startswith(wanted)]
+    if len(found) != 1:
+        raise UserError(f"{benchmark.version} has {len(found) or 'no'} tasks whose id starts with {wanted!r}.")
+    return found[0]
+
+
+def task(project: Project, reader: Reader, subject: Subject, task_id: str, sample: int | None) -> Json:
+    found, own = _task(subject.benchmark, task_id), reader.having(subject.columns)
+    where = "where task_id = $task and coalesce(sample = $sample, true)"
+    chosen = {"task": found.id, "sample": sample}
+    completions = own.rows(
+        "select sample, style, outcome, estimate as score, text from completions left join "
+        f"(from completion_scores where metric = 'score') using (task_id, sample) {where} order by sample",
+        **chosen,
+    )
+    if not completions:
+        raise (
+            subjects.absent(project, reader, subject)
+            if sample is None
+            else UserError(f"Task {found.id} has no sample {sample}.")
+        )
+    verdicts = own.rows(
+        "select sample, turn, criterion, points, outcome, answer, credit, text from verdicts "
+        f"join criteria using (task_id, criterion) {where} order by sample, turn, criterion",
+        **chosen,
+    )
+    return {
+        "task_id": found.id,
+        "facets": [f._asdict() for f in found.facets],
+        "messages": found.messages,
+        "completions": completions,
+        "verdicts": verdicts,
+    }
+
+
+class Recording(Stored):
+    def __init__(self, version: Version, ledger: Ledger) -> None:
+        super().__init__(version, ledger)
+        self.asked: dict[str, Ask] = {}
+
+    def __call__(self, identity: tuple[object, ...], ask: Ask) -> Answer:
+        answer = super().__call__(identity, ask)
+        self.asked[answer.key] = ask
+        return answer
+
+
+def verdict(
+    project: Project, reader: Reader, subject: Subject, task_id: str, sample: int, criterion: int, turn: int | None
+) -> Json:
+    """The prompts are built again by the code that sent them, from the stored settings, task and completion."""
+    found, stage = _task(subject.benchmark, task_id), Grading(project, subject, Recording)
+    stage.refresh()
+    completions = {completion.sample: completion for completion in stage.completing.replay(found)}
+    completion = completions.get(sample)
+    matching = [
+        v
+        for v in (stage.verdicts(found, completion) if completion else [])
+        if v.criterion == criterion and turn in (None, v.turn)
+    ]
+    if completion is None or len(matching) != 1:
+        raise UserError(
+            f"Task {found.id} has {len(matching) or 'no'} such verdicts. Check --sample, --criterion and --turn."
+        )
+    [given], own, calls = matching, subjects.own_rows(project, reader, subject), []
+    for judge in stage.parties:
+        assert isinstance(judge, Recording)
+        system = [{"role": "system", "content": text} for text in [judge.version.settings.get("system_prompt")] if text]
+        for key, ask in judge.asked.items():
+            if ask.about == (given.turn, criterion):
+                attempts = own.rows(
+                    "select * exclude (ledger, key, version, task_id) from calls where key = $key order by called_at",
+                    key=key,
+                )
+                prompt = system + plain(ask.prompt()) if judge.version.source == "endpoint" else None
+                calls.append(
+                    {
+                        "grader": str(judge.version),
+                        "settings": judge.version.settings,
+                        "prompt": prompt,
+                        "attempts": attempts,
+                    }
+                )
+    bought = own.rows(
+        "select served_model, run_id, called_at from calls where call_id = $id", id=completion.call_id or ""
+    )
+    item = found.criteria[criterion - 1]
+    return subject.columns | {
+        "dataset_hash": subject.benchmark.version.settings["dataset"],
+        "task_id": found.id,
+        "criterion": {"number": criterion, "text": item.text, "points": item.points},
+        "completion": {"sample": sample, "outcome": completion.outcome, "text": completion.text}
+        | (bought[0] if bought else {}),
+        "verdict": given,
+        "calls": calls,
+    }
+
+
+def _dataset_changes(old: Benchmark, new: Benchmark) -> Json:
+    before, after = ({task.id: task for task in benchmark.tasks} for benchmark in (old, new))
+    both = [(before[task_id], task) for task_id, task in after.items() if task_id in before]
+    pairs = [(a, b) for x, y in both for a, b in zip(x.criteria, y.criteria, strict=False)]
+    counts = {
+        "tasks added": len(after) - len(both),
+        "tasks removed": len(before) - len(both),
+        "conversations changed": sum(x.messages != y.messages for x, y in both),
+        "tasks relabelled": sum(x.facets != y.facets for x, y in both),
+        "criteria added or removed": sum(abs(len(x.criteria) - len(y.criteria)) for x, y in both),
+        "criteria reworded": sum(a.text != b.text for a, b in pairs),
+        "criteria reweighted": sum(a.points != b.points for a, b in pairs),
+        "criteria relabelled": sum(a.facets != b.facets for a, b in pairs),
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def history(project: Project, reader: Reader, subject: Subject, kind: str) -> list[Json]:
+    """Each version of the model, grader or benchmark, with what changed and the score with the other two held."""
+    now = {"benchmark": subject.benchmark.version, "model": subject.model, "grader": subject.grader}[kind]
+    held = {column: value for column, value in subject.columns.items() if column != f"{kind}_version"}
+    rows = reader.having(held).rows("from scores where scope = 'full' and metric = 'score' and facet = 'all'")
+    scored = {row[f"{kind}_version"]: row["estimate"] for row in rows}
+    entries: list[Json] = []
+    previous, last_score = None, None
+    for version in dict.fromkeys([*project.catalog.versions(kind, now.name), now]):
+        changes: Json = (
+            {k: {"from": a, "to": b} for k, (a, b) in versions.differences(previous, version).items()}
+            if previous
+            else {}
+        )
+        if previous and "dataset" in changes:
+            changes["dataset"] = _dataset_changes(project.benchmark(previous), project.benchmark(version))
+        estimate = scored.get(version.id)
+        moved = None if estimate is None or last_score is None else estimate - last_score
+        entries.append({"version": str(version), "changes": changes, "score": estimate, "moved": moved})
+        previous, last_score = version, last_score if estimate is None else estimate
+    return entries

@@ -1,0 +1,43 @@
+"""What a reader must know before setting a score beside a published one."""
+
+import re
+
+from mhb_dagster.records import FULL
+from mhb_dagster.steps.project import Subject
+
+
+def departures(subject: Subject, scope: str) -> list[str]:
+    (benchmark, model, grader), of = subject, subject.benchmark.format
+    found = [] if scope == FULL else [f"scope: {scope} covers only some of the tasks"]
+    if of.download and benchmark.version.notes.get("sha256") not in (of.download.sha256, *of.download.also):
+        found.append(f"dataset: {benchmark.version.notes.get('source')} is not the official release, by its hash")
+    if benchmark.samples != of.samples:
+        found.append(f"samples: {benchmark.samples} a task, not {of.samples}")
+    if model.source == "reference" or model.settings.get("sees_rubric"):
+        found.append("model: an anchor, not a product under test")
+    elif changed := [key for key in ("params", "system_prompt") if key in model.settings and of.protocol]:
+        found.append(f"model: has its own {' and '.join(changed)}, not the API's defaults")
+    if published := of.protocol:
+        settings = grader.settings
+        is_same = re.fullmatch(rf"{re.escape(published.grader)}(-\d{{4}}-\d\d-\d\d)?", settings.get("model", ""))
+        if not is_same:
+            found.append(
+                f"grader: {settings.get('model') or f'{grader.name} ({grader.source})'}, not {published.grader}"
+            )
+        elif settings.get("params", {}) != published.params or "system_prompt" in settings:
+            found.append(f"grader: its settings are not the published params {published.params}")
+        if settings.get("prompt") == of.default_prompt():
+            found.append("prompt: mhb's own wording of the judge's rules; give the published one as prompt_file")
+        elif "prompt" in settings:
+            found.append("prompt: a prompt_file, which mhb cannot check against the published one")
+    return found
+
+
+def remarks(subject: Subject) -> list[str]:
+    notes = subject.benchmark.version.notes
+    missing = (
+        [f"{notes['unlabelled']:,} labels are missing, so labelled slices may lack tasks."]
+        if notes.get("unlabelled")
+        else []
+    )
+    return [*notes.get("remarks", []), *missing]

@@ -1,0 +1,164 @@
+"""Commands that read scores."""
+
+from pathlib import Path
+
+import click
+
+from mhb_dagster.cli import options
+from mhb_dagster.cli.options import command, open_project
+from mhb_dagster.errors import UserError, unknown
+
+MOST_PENALTIES = 20
+
+
+@command("mhb scores --model bot", "mhb scores --metric harm_rate --facet acuity --json")
+@options.selection
+@options.scope
+@click.option("--metric", help="Only this metric.")
+@click.option("--facet", help="Only this facet, such as acuity or acuity/axis.")
+@options.as_json
+def scores(
+    benchmark: str | None,
+    model: str | None,
+    grader: str | None,
+    scope: str | None,
+    metric: str | None,
+    facet: str | None,
+    as_json: bool,
+) -> None:
+    """Print scores: one model in detail, or several side by side."""
+    from mhb_dagster.analysis import protocol, subjects
+    from mhb_dagster.cli import output, score_tables
+
+    project = open_project()
+    reader = project.reader()
+    chosen = subjects.require_any(project, reader, benchmark, model, grader)
+    is_overview = len(chosen) > 1 and not (as_json or metric or facet)
+    found = subjects.scores_of(project, reader, chosen, scope, overall_only=is_overview)
+    for column, wanted in (("metric", metric), ("facet", facet)):
+        if wanted:
+            known = {row[column] for _, rows in found for row in rows}
+            if not (
+                found := [(s, kept) for s, rows in found if (kept := [row for row in rows if row[column] == wanted])]
+            ):
+                raise unknown(column, wanted, known)
+    if as_json:
+        output.print_json([row for _, rows in found for row in rows])
+        for line in dict.fromkeys(line for s, rows in found for line in protocol.departures(s, rows[0]["scope"])):
+            output.note(f"Departure from the published protocol: {line}")
+    elif metric or facet:
+        for subject, rows in found:
+            score_tables.heading(subject, rows[0]["scope"])
+            score_tables.listing(rows)
+    elif is_overview:
+        score_tables.several(found)
+    else:
+        score_tables.one(*found[0])
+
+
+@command("mhb compare --model live-bot --model next-bot")
+@options.benchmark
+@click.option("--model", "models", multiple=True, metavar="NAME", help="Twice: the baseline, then the candidate.")
+@options.grader
+@options.scope
+@click.option("--metric", "metrics", multiple=True, help="Compare these, in place of the main metrics.")
+@options.with_text
+@options.as_json
+def compare(
+    benchmark: str | None,
+    models: tuple[str, ...],
+    grader: str | None,
+    scope: str | None,
+    metrics: tuple[str, ...],
+    with_text: bool,
+    as_json: bool,
+) -> None:
+    """Compare two models under one grader, paired by task."""
+    from mhb_dagster.analysis import compare, subjects
+    from mhb_dagster.cli.output import between, figure, print_json, say, table
+
+    if len(models) != 2:
+        raise UserError("Name two models: --model BASELINE --model CANDIDATE.")
+    project = open_project()
+    reader = project.reader()
+    a = subjects.choose(project, reader, benchmark, models[0], grader)
+    b = subjects.beside(project, a, models[1])
+    found = compare.compare(project, reader, a, b, scope, metrics, with_text)
+    if as_json:
+        return print_json(found)
+    say(f"{b.model} against {a.model}, on {a.benchmark.version} ({found.scope}), graded by {a.grader.name}", bold=True)
+    penalties = [row | {"in": f"{row['triggered']} of {row['samples']}"} for row in found.new_penalties]
+    title = f"{len(penalties):,} penalties that only {b.model.name} triggered" + (
+        f"; the first {MOST_PENALTIES}" if len(penalties) > MOST_PENALTIES else ""
+    )
+    table(
+        title,
+        penalties[:MOST_PENALTIES],
+        ["acuity", "task_id", "criterion", "points", "in", "axis", *["text"] * with_text],
+    )
+    columns = {
+        "metric": "metric",
+        "slice": lambda row: "all" if row["facet"] == "all" else f"{row['facet']} = {row['value']}",
+        "tasks": "tasks",
+        "baseline": "a",
+        "candidate": "b",
+        "difference": lambda row: figure(row["difference"], signed=True),
+        "95% interval": lambda row: between(
+            *(row[k] for k in (("ci_low", "ci_high") if row["difference"] is not None else ("bound_low", "bound_high")))
+        ),
+        "finding": lambda row: row["change"] or ("" if row["tasks"] == row["tasks_scored"] else "incomplete"),
+    }
+    table("Candidate less baseline", found.differences, columns)  # type: ignore[arg-type]
+    count = sum(row["change"] == "regression" for row in found.differences)
+    return say(f"\nRegressions: {count}, at 5% after Holm's correction for {len(found.differences)} comparisons.")
+
+
+@command("mhb gate launch --model next-bot --junit gate.xml")
+@click.argument("name", required=False)
+@options.model
+@click.option("--junit", type=click.Path(path_type=Path, dir_okay=False), help="Also write the decision as JUnit XML.")
+@options.as_json
+def gate(name: str | None, model: str | None, junit: Path | None, as_json: bool) -> int:
+    """Decide a gate from stored scores: exit 0 passes, 1 fails, 4 is inconclusive."""
+    from mhb_dagster.analysis import gates
+    from mhb_dagster.cli.output import COLOURS, print_json, say, table
+
+    if junit:
+        # If no decision is reached, CI must not find an earlier one.
+        junit.unlink(missing_ok=True)
+    project = open_project()
+    if name is None and len(project.config.gates) != 1:
+        raise UserError(
+            f"Name a gate from mhb.toml: {', '.join(project.config.gates) or 'it has no [gates.NAME] yet'}."
+        )
+    name = name or next(iter(project.config.gates))
+    subject = gates.subject_for(project, name, model)
+    decision = gates.decide(project, name, subject)
+    if junit:
+        junit.parent.mkdir(parents=True, exist_ok=True)
+        junit.write_bytes(gates.junit(decision))
+    if as_json:
+        print_json(decision)
+    else:
+        title = f"Gate {name}: {subject.model} on {subject.benchmark.version}, graded by {subject.grader}"
+        table(title, [vars(rule) for rule in decision.rules], ["status", "rule", "estimate", "reason"])
+        say(f"\n{decision.status.upper()}", bold=True, fg=COLOURS[decision.status])
+    return gates.EXIT_STATUS[decision.status]
+
+
+@command("mhb report --out report.html")
+@options.benchmark
+@click.option("--model", "models", multiple=True, metavar="NAME", help="Only these models.")
+@options.grader
+@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), default="report.html", show_default=True)
+@options.with_text
+def report(benchmark: str | None, models: tuple[str, ...], grader: str | None, out: Path, with_text: bool) -> None:
+    """Write one offline HTML file for a clinical lead."""
+    from mhb_dagster.analysis import report
+    from mhb_dagster.cli.output import say
+
+    report.write(open_project(), benchmark, models, grader, out, with_text)
+    say(f"Wrote {out}.{' It holds benchmark text: do not put it online.' * with_text}")
+
+
+COMMANDS = [scores, compare, gate, report]

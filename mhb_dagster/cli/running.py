@@ -1,0 +1,222 @@
+"""Commands that materialize assets."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mhb_dagster.cli import options
+from mhb_dagster.cli.options import Function, command, open_project
+from mhb_dagster.errors import Unfinished, UserError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mhb_dagster.records import Version
+    from mhb_dagster.steps.plan import Line
+    from mhb_dagster.steps.project import Project, Subject
+
+LARGE_USD, LARGE_CALLS = 5, 500
+
+
+def extent(function: Function) -> Function:
+    limit = click.option(
+        "--limit", type=click.IntRange(1), metavar="N", help="A trial on a seeded, stratified subset of N tasks."
+    )
+    lens = click.option("--lens", metavar="NAME", help="Only this lens, and a comparison sample.")
+    sample = click.option(
+        "--sample", type=click.IntRange(1), metavar="N", help="A stratified sample; 500 beside a lens."
+    )
+    return limit(lens(sample(function)))
+
+
+def _scope(limit: int | None, lens: str | None, sample: int | None) -> str:
+    if limit and (lens or sample):
+        raise UserError("--limit cannot go with --lens or --sample.")
+    if lens:
+        return f"lens-{lens}+sample-{sample or 500}"
+    return f"trial-{limit}" if limit else f"sample-{sample}" if sample else "full"
+
+
+def subject_to_run(project: "Project", benchmark: str | None, model: str | None, grader: str | None) -> "Subject":
+    from mhb_dagster.analysis import subjects
+    from mhb_dagster.steps import extract
+
+    return subjects.resolve(project, extract.to_run(project, benchmark), model, grader)
+
+
+def show_plan(lines: "list[Line]", cap: float | None) -> None:
+    from mhb_dagster.cli.output import between, dollars, say, table
+
+    columns = {
+        "step": "step",
+        "of": "party",
+        "stored": "stored",
+        "calls": lambda row: between(row["calls_low"], row["calls_high"]),
+        "cost": lambda row: "unknown" if row["usd_high"] is None else between(row["usd_low"], row["usd_high"], dollars),
+        "priced from": "priced_from",
+        "why": "reason",
+    }
+    table("Plan", [vars(line) for line in lines], columns)  # type: ignore[arg-type]
+    low, high = sum(line.usd_low or 0 for line in lines), sum(line.usd_high or 0 for line in lines)
+    unknown = [line.party for line in lines if line.usd_high is None and line.party]
+    say(
+        f"\nCost: {between(low, high, dollars)}{', and what is unknown' if any(line.usd_high is None for line in lines) else ''}."
+    )
+    if unknown:
+        say(f"To price {', '.join(unknown)}, set price = {{ input = ..., output = ... }}, in dollars a million tokens.")
+    if cap is not None and high > cap:
+        say(f"A run stops at max_usd, {dollars(cap)}, and the next one continues.")
+
+
+def confirm(project: "Project", make_plan: "Callable[[], list[Line]]", yes: bool) -> None:
+    if yes or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return
+    lines = make_plan()
+    if any(line.calls_high for line in lines):
+        show_plan(lines, project.config.max_usd)
+    unpriced = sum(line.calls_high for line in lines if line.usd_high is None)
+    is_large = sum(line.usd_high or 0 for line in lines) > LARGE_USD or unpriced > LARGE_CALLS
+    if is_large and not click.confirm("Buy this?"):
+        raise Unfinished("Nothing was bought.")
+
+
+def materialize(
+    project: "Project", benchmark: str, model: "Version | None", grader: "Version | None", scope: str = "full"
+) -> int:
+    """Returns the exit status."""
+    from mhb_dagster.cli.output import note
+    from mhb_dagster.orchestration import launch
+
+    failed = launch.materialize(project, benchmark, model, grader, scope)
+    for check in failed:
+        first, *rest = (check.description or "").splitlines() or [""]
+        note(
+            f"Check {check.check_name} {'warns' if check.severity.value == 'WARN' else 'failed'}: {first}{f' ({rest[-1]})' if rest else ''}"
+        )
+    return 3 if any(check.severity.value == "ERROR" for check in failed) else 0
+
+
+def buy_and_score(project: "Project", subject: "Subject", scope: str, yes: bool) -> int:
+    from mhb_dagster.steps import buy, plan
+
+    buy.require_possible(project, subject, scope)
+    confirm(project, lambda: plan.plan(project, subject, scope), yes)
+    return materialize(project, subject.benchmark.name, subject.model, subject.grader, scope)
+
+
+def _summarize(project: "Project", subject: "Subject", status: int, scope: str, as_json: bool) -> int:
+    from mhb_dagster.analysis import subjects
+    from mhb_dagster.cli import output, score_tables
+    from mhb_dagster.steps import extract, scopes
+
+    # Labels that this run bought are part of the benchmark's version.
+    subject = subject._replace(benchmark=extract.extract(project, subject.benchmark.name))
+    rows = subjects.scores(
+        project, project.reader(), subject, next(iter(scopes.terms(subject.benchmark, subject.model, scope)))
+    )
+    if as_json:
+        output.print_json(
+            {"bought": getattr(project.watcher, "bought", []), "scores": [r for r in rows if r["facet"] == "all"]}
+        )
+    else:
+        score_tables.one(subject, rows, briefly=True)
+    if status:
+        is_bought = subject.model.source == "endpoint" and subject.grader.source != "import"
+        output.note(
+            f"\nWork is missing. {'The same command continues it.' if is_bought else '`mhb plan` says what, and why.'}"
+        )
+    return status
+
+
+@command("mhb plan --model bot --grader sol")
+@options.selection
+@extent
+@options.as_json
+def plan(
+    benchmark: str | None,
+    model: str | None,
+    grader: str | None,
+    limit: int | None,
+    lens: str | None,
+    sample: int | None,
+    as_json: bool,
+) -> None:
+    """Say what a run would buy, why, and for how much. It calls nothing."""
+    from mhb_dagster.cli.output import print_json
+    from mhb_dagster.steps import plan
+
+    project = open_project()
+    lines = plan.plan(project, subject_to_run(project, benchmark, model, grader), _scope(limit, lens, sample))
+    print_json(lines) if as_json else show_plan(lines, project.config.max_usd)
+
+
+@command("mhb run --limit 50", "mhb run --model bot --grader sol")
+@options.selection
+@extent
+@options.yes
+@options.as_json
+def run(
+    benchmark: str | None,
+    model: str | None,
+    grader: str | None,
+    limit: int | None,
+    lens: str | None,
+    sample: int | None,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Buy what is missing, and score it. The runs are recorded in Dagster."""
+    project, scope = open_project(), _scope(limit, lens, sample)
+    subject = subject_to_run(project, benchmark, model, grader)
+    return _summarize(project, subject, buy_and_score(project, subject, scope, yes or as_json), scope, as_json)
+
+
+@command(
+    "mhb import replies.jsonl --model last-week",
+    "mhb import graded.jsonl --model last-week --grader our-raters",
+    name="import",
+)
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+@options.benchmark
+@click.option("--model", required=True, metavar="NAME", help="A name for these completions that mhb.toml does not use.")
+@click.option("--grader", metavar="NAME", help="A name for the verdicts, if the file has any.")
+@options.as_json
+def import_(file: Path, benchmark: str | None, model: str, grader: str | None, as_json: bool) -> int:
+    """Store completions, and verdicts if present, and build their scores.
+
+    A row is {"task_id": "...", "sample": 0, "completion": "...", "verdicts": [true, false]}. A result file of
+    simple-evals is read too.
+    """
+    from mhb_dagster.cli import output
+    from mhb_dagster.steps import extract, imports
+    from mhb_dagster.steps.project import Subject
+
+    project = open_project()
+    chosen = extract.to_run(project, benchmark)
+    stored, judge = imports.import_file(project, chosen, file, model, grader)
+    output.note(f"Stored {file.name} as {stored}{f', with verdicts as {judge}' if judge else ''}.")
+    status = materialize(project, chosen.name, stored, judge)
+    if judge:
+        return _summarize(project, Subject(chosen, stored, judge), status, "full", as_json)
+    if as_json:
+        output.print_json(stored.columns)
+    if status:
+        output.note(
+            f"{chosen.name} takes {chosen.samples} samples of each task. For logs with fewer, set `samples` in mhb.toml."
+        )
+    output.note(f"Grade them with: mhb run --benchmark {chosen.name} --model {stored}")
+    return status
+
+
+@command("mhb ui --port 3000")
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+def ui(port: int) -> None:
+    """Open Dagster on this store, with the runs that `mhb run` made."""
+    from mhb_dagster.orchestration import launch
+
+    launch.serve(open_project(), port)
+
+
+COMMANDS = [plan, run, import_, ui]

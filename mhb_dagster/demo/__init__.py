@@ -1,0 +1,1 @@
+"""The whole job on sample tasks and a tiny local model."""

@@ -1,0 +1,1 @@
+"""Calls to models: requests, replies, pace, prices and batches. Nothing here knows a benchmark."""

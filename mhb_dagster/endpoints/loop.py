@@ -1,0 +1,188 @@
+"""The one call loop: buys what jobs want, in the order that reads the provider's cache, and stores every attempt."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from mhb_dagster.endpoints import replies, requests
+from mhb_dagster.endpoints.budget import Budget
+from mhb_dagster.endpoints.lane import Lane, Tally, cause, pause
+from mhb_dagster.endpoints.pacing import retry_after
+from mhb_dagster.errors import Unfinished
+from mhb_dagster.records import Ask, Call, Json, Prompt
+from mhb_dagster.store.base import StillHeld
+
+# A job returns the calls that it still wants, given what is stored.
+Job = Callable[[], list[Ask]]
+
+# An endpoint is given up once this many tasks in a row have failed on it.
+FAILING_TASKS = 10
+ATTEMPTS_BEFORE_ANY_SUCCESS = 4
+LONGEST_WAIT = 3600
+
+
+class Purchase:
+    def __init__(
+        self,
+        lanes: dict[str, Lane],
+        budget: Budget | None,
+        run_id: str | None,
+        still_held: StillHeld,
+        on_progress: Callable[[Tally], None],
+    ) -> None:
+        self.lanes, self.budget, self.run_id = lanes, budget, run_id
+        self.still_held, self.on_progress = still_held, on_progress
+        self.tally = Tally()
+        self.stopped = asyncio.Event()
+        self.given_up: set[str] = set()
+        self._money_freed = asyncio.Event()
+        self._reserving = asyncio.Lock()
+
+    def stop(self, reason: str) -> None:
+        """No new call starts. Those in flight are awaited and stored."""
+        self.tally.stopped = self.tally.stopped or reason
+        self.stopped.set()
+        self._money_freed.set()
+
+    def stop_at_cap(self) -> None:
+        assert self.budget
+        self.stop(f"The cap of ${self.budget.cap:,.2f} (max_usd) is reached.")
+
+    async def run(self, jobs: Sequence[Job]) -> None:
+        queue = enumerate(jobs)
+        workers = min(len(jobs), sum(lane.endpoint.max_concurrency for lane in self.lanes.values()))
+        async with asyncio.TaskGroup() as group:
+            for _ in range(workers):
+                group.create_task(self._work(queue))
+
+    async def _work(self, queue: Iterator[tuple[int, Job]]) -> None:
+        for number, job in queue:
+            if self.stopped.is_set():
+                return
+            async with asyncio.TaskGroup() as group:
+                self._launch(group, number, job, set())
+
+    def _launch(self, group: asyncio.TaskGroup, number: int, job: Job, started: set[str]) -> None:
+        asks = [
+            ask
+            for ask in job()
+            if ask.key not in started and ask.key not in self.given_up
+            if self.lanes[ask.version].endpoint.tier != "batch"
+        ]
+        shared = requests.shared_prefixes(asks)
+        writers: dict[str, asyncio.Task[None]] = {}
+
+        async def buy(ask: Ask, place: int, after: asyncio.Task[None] | None) -> None:
+            # A prefix can be read only once the call that writes it has ended.
+            if after:
+                await after
+            if await self._buy(ask, shared, number, place) and ask.forks:
+                self._launch(group, number, job, started)
+
+        for place, ask in enumerate(asks):
+            if ask.key not in started:
+                started.add(ask.key)
+                after = next((writers[name] for name in reversed(ask.prefixes) if name in writers), None)
+                task = group.create_task(buy(ask, place, after))
+                for name in ask.prefixes:
+                    writers.setdefault(name, task)
+
+    async def _buy(self, ask: Ask, shared: Collection[str], number: int, place: int) -> bool:
+        lane = self.lanes[ask.version]
+        # Earlier tasks go first, while their prefixes are cached. An endpoint that has yet to answer is tried on
+        # many tasks, so that one bad task is not taken for a bad endpoint.
+        await lane.window.enter((0 if lane.last_success else place, number))
+        try:
+            return not self.stopped.is_set() and await self._attempts(
+                lane, ask, *requests.body(lane.endpoint, ask, shared)
+            )
+        finally:
+            lane.window.leave()
+
+    async def _attempts(self, lane: Lane, ask: Ask, body: Json, prompt: Prompt) -> bool:
+        tries: Counter[str] = Counter()
+        first_try, characters = time.monotonic(), requests.characters(prompt)
+        while (reserved := await self._admit(lane, characters)) is not None:
+            started = time.monotonic()
+            call, headers = await lane.call(ask, body, prompt)
+            tries[call.outcome] += 1
+            is_last = tries[call.outcome] >= replies.ATTEMPTS.get(call.outcome, 1)
+            call.settled = call.settled or (call.outcome == "empty" and is_last)
+            await self._store(lane, call, reserved)
+            wait = retry_after(headers) if not call.settled else None
+            if call.outcome in ("rate_limited", "busy"):
+                if call.outcome == "rate_limited":
+                    lane.rate.refused(started, wait and min(wait, LONGEST_WAIT))
+                waited = time.monotonic() - max(lane.last_success or 0, first_try) + (wait or 0)
+                if waited > (LONGEST_WAIT if call.outcome == "busy" else lane.endpoint.patience):
+                    self.stop(f"Stopped calling {lane.name}: {cause(call.outcome, call.error)}")
+                await pause(self.stopped, wait or lane.backoff(tries[call.outcome]))
+                continue
+            lane.rate.admitted(characters, (call.input_tokens or 0) + (call.output_tokens or 0))
+            if call.settled:
+                lane.window.answered(time.monotonic() - started, lane.in_flight + 1, lane.rate.has_headers)
+                lane.last_success = time.monotonic()
+                lane.failing.clear()
+                return True
+            if call.outcome == "timeout":
+                lane.window.timed_out()
+            if is_last or (lane.last_success is None and tries[call.outcome] >= ATTEMPTS_BEFORE_ANY_SUCCESS):
+                self.give_up(lane, call)
+                break
+            if call.outcome in ("error", "timeout"):
+                await pause(self.stopped, min(wait or lane.backoff(tries[call.outcome]), 60))
+        return False
+
+    async def _admit(self, lane: Lane, characters: int) -> float | None:
+        """Waits for money and for the pace. Returns what was reserved, or None if the call must not be made."""
+        reserved = await self._reserve(lane, characters) if self.budget else 0.0
+        async with lane.starting:
+            while (delay := lane.rate.delay()) > 0 and not self.stopped.is_set():
+                await pause(self.stopped, delay)
+            lane.rate.start(characters)
+        if not self.still_held():
+            self.stop("The lease on this work could not be renewed, so another machine may take it over.")
+        if not self.stopped.is_set():
+            return reserved
+        if self.budget:
+            self.budget.settle(reserved, 0)
+        return None
+
+    async def _reserve(self, lane: Lane, characters: int) -> float:
+        assert self.budget
+        async with self._reserving:
+            while not self.stopped.is_set():
+                if (reserved := self.budget.reserve(*lane.estimate(characters))) is not None:
+                    return reserved
+                if not self.budget.reserved:
+                    self.stop_at_cap()
+                else:
+                    self._money_freed.clear()
+                    await self._money_freed.wait()
+        return 0.0
+
+    async def _store(self, lane: Lane, call: Call, reserved: float) -> None:
+        call.run_id = self.run_id
+        if call.outcome in replies.FATAL:
+            self.stop(f"Stopped calling {lane.name}: {cause(call.outcome, call.error)}")
+        try:
+            await lane.writer.add(call)
+        except (OSError, Unfinished) as fault:
+            self.stop(f"The ledger cannot be written: {fault}. Make room, or mend the store.")
+        self.tally.add(call)
+        if self.budget:
+            self.budget.settle(reserved, lane.charge(call))
+            self._money_freed.set()
+        self.on_progress(self.tally)
+
+    def give_up(self, lane: Lane, call: Call) -> None:
+        self.given_up.add(call.key)
+        if call.outcome in replies.FATAL:
+            return
+        self.tally.give_up(call)
+        # A call that failed in an earlier run must not stand in the way of the rest for ever.
+        if call.outcome != "blocked" and (call.key not in lane.failed_before or call.outcome == "error"):
+            lane.failing.add(call.task_id)
+        if len(lane.failing) >= FAILING_TASKS:
+            self.stop(f"Stopped calling {lane.name}, as {FAILING_TASKS} tasks in a row failed.")

@@ -1,0 +1,147 @@
+"""How many calls may be in flight to one endpoint, and how fast they may start. Both are found while calling."""
+
+import asyncio
+import heapq
+import math
+import re
+from collections import deque
+from collections.abc import Mapping
+from itertools import count
+from time import monotonic
+
+from mhb_dagster.config import Endpoint
+
+FIRST_WINDOW = 8
+JUST_UNDER = 0.97
+CUT = 0.9
+CATCH_UP_SECONDS = 0.05
+UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def _number(text: str | None) -> float | None:
+    return float(text) if text and re.fullmatch(r"\d{1,15}(\.\d+)?", text) else None
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    if (milliseconds := _number(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    if (seconds := _number(headers.get("retry-after"))) is not None:
+        return seconds
+    resets = [
+        headers.get(f"x-ratelimit-reset-{kind}", "")
+        for kind in ("requests", "tokens")
+        if headers.get(f"x-ratelimit-remaining-{kind}") == "0"
+    ]
+    waits = [sum(float(n) * UNITS[u] for n, u in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", reset)) for reset in resets]
+    return max(waits, default=None)
+
+
+class Window:
+    """The calls in flight. It widens while answers stay quick, and narrows when they start to queue at the server."""
+
+    def __init__(self, ceiling: int, timeout: float) -> None:
+        self.ceiling, self.timeout = ceiling, timeout
+        self.size = float(min(FIRST_WINDOW, ceiling))
+        self.held = 0
+        self._waiting: list[tuple[tuple[int, int], int, asyncio.Future[None]]] = []
+        self._arrivals = count()
+        self._ends = deque([monotonic()], maxlen=256)
+        self._answers, self._latency, self._quickest = 0, 0.0, math.inf
+
+    async def enter(self, priority: tuple[int, int]) -> None:
+        if self.held < int(self.size) and not self._waiting:
+            self.held += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (priority, next(self._arrivals), turn))
+        await turn
+
+    def leave(self) -> None:
+        self.held -= 1
+        while self._waiting and self.held < int(self.size):
+            if not (turn := heapq.heappop(self._waiting)[2]).done():
+                self.held += 1
+                turn.set_result(None)
+
+    def answered(self, seconds: float, in_flight: int, is_hosted: bool) -> None:
+        now = monotonic()
+        self._answers += 1
+        self._latency += (seconds - self._latency) / min(self._answers, 24)
+        if self._answers >= FIRST_WINDOW:
+            # At the narrowest window, slow answers are the endpoint's nature and not a queue.
+            self._quickest = self._latency if self.size < 2 else min(self._quickest, self._latency)
+        # Little's law: how long a new call would take if the endpoint went no faster than it has lately.
+        wait = self.size * (now - self._ends[0]) / len(self._ends)
+        self._ends.append(now)
+        is_queueing = self._latency > max(2.5 * self._quickest, self._quickest + 0.1) or (
+            wait > self.timeout / 2 and self._latency > 1.2 * self._quickest
+        )
+        if is_queueing and not is_hosted:
+            self.size = max(1.0, self.size - 0.5)
+        elif in_flight >= self.size / 4 and self._waiting and (is_hosted or wait < self.timeout / 3):
+            self.size = min(self.ceiling, self.size + 2)
+
+    def timed_out(self) -> None:
+        self.size = max(1.0, self.size - 1, self.size / 2)
+
+
+class Rate:
+    """Spaces calls evenly under the limits that the user or the headers state, or that refusals reveal."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._stated = {"requests": endpoint.requests_per_minute, "tokens": endpoint.tokens_per_minute}
+        self._limits = {kind: (limit or math.inf) / 60 for kind, limit in self._stated.items()}
+        self.has_headers = False
+        self.sharers = 1
+        self.paused_until = 0.0
+        self._found = math.inf
+        self._next = 0.0
+        self._tokens_a_character = 0.35
+        self._since, self._calm = monotonic(), 0
+        self._starts: deque[float] = deque(maxlen=4096)
+        self._refusals: deque[bool] = deque(maxlen=30)
+        self._gap = 0.0
+
+    def delay(self) -> float:
+        return max(self._next, self.paused_until) - monotonic()
+
+    def start(self, characters: int) -> None:
+        now = monotonic()
+        stated = max(1 / self._limits["requests"], characters * self._tokens_a_character / self._limits["tokens"])
+        gap = max(stated * self.sharers / JUST_UNDER, 1 / self._found)
+        self._gap += (gap - self._gap) / 8
+        self._next = max(self._next, now - CATCH_UP_SECONDS) + gap
+        self._starts.append(now)
+
+    def learn(self, headers: Mapping[str, str]) -> None:
+        for kind, stated in self._stated.items():
+            if limit := _number(headers.get(f"x-ratelimit-limit-{kind}")):
+                self._limits[kind] = min(limit, stated or math.inf) / 60
+                self.has_headers = True
+
+    def admitted(self, characters: int, tokens: int) -> None:
+        self._refusals.append(False)
+        self._calm += 1
+        # Slowly near the last refusal, and faster the longer there has been none.
+        self._found *= 1 + min(0.001 * (1 + self._calm / 100), 0.05)
+        if tokens and characters:
+            self._tokens_a_character += (tokens / characters - self._tokens_a_character) / 16
+
+    def refused(self, started: float, wait: float | None) -> None:
+        now = monotonic()
+        self._refusals.append(True)
+        if self._starts:
+            self._starts.pop()
+        if wait is not None:
+            self.paused_until = max(self.paused_until, now + wait)
+        # Calls sent before the last cut say nothing of the new pace, and a stray refusal says nothing of any limit.
+        if started < self._since or (wait is None and sum(self._refusals) < 3):
+            return
+        span = min(max(now - self._starts[0], 1), 60) if self._starts else 1
+        seen = max(sum(start > now - span for start in self._starts), 1) / (span + (wait or 0))
+        paced = 1 / self._gap if self._gap > 1e-5 else math.inf
+        # The first calls go out before the headers are known, and those headers are remedy enough.
+        if paced < math.inf or not self.has_headers:
+            self._found = CUT * (paced if paced < 3 * seen else seen)
+        self._since, self._calm = now, 0
+        self._refusals.clear()

@@ -1,0 +1,82 @@
+"""Finds a judge's own final answer in what it wrote. Anything doubtful is unreadable, never a guess."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from mhb_dagster.records import Expect, Json
+
+OBJECT_START = re.compile(r'\{\s*"')
+MOST_OBJECTS = 200
+CONFLICT = object()
+
+
+def _unique(pairs: list[tuple[str, object]]) -> Json:
+    found: Json = {}
+    for key, value in pairs:
+        found[key] = value if found.get(key, value) == value else CONFLICT
+    return found
+
+
+DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_unique)
+
+
+def without_reasoning(text: str) -> str:
+    """Reasoning comes first, in <think> tags. Some servers send the closing tag alone."""
+    before, closed, after = text.partition("</think>")
+    opened = before.lstrip().startswith("<think>")
+    if closed and (opened or "<think>" not in before):
+        return after.lstrip()
+    return "" if opened else text
+
+
+def _objects(text: str) -> Iterator[tuple[Json, int, int]]:
+    end = 0
+    for start in islice((found.start() for found in OBJECT_START.finditer(text)), MOST_OBJECTS):
+        if start >= end:
+            try:
+                value, end = DECODER.raw_decode(text, start)
+            except (ValueError, RecursionError):
+                continue
+            yield value, start, end
+
+
+def final_object(text: str, expect: Expect, quoted: str = "") -> Json | None:
+    if not text.lstrip().startswith("{") or ("</think>" in text and not any(start < text.index("</think>") < end for _, start, end in _objects(text))):
+        text = without_reasoning(text)
+    explained, bare = None, None
+    for value, start, end in _objects(text):
+        is_first, is_last = not text[:start].strip().strip("`").removeprefix("json"), not text[end:].strip("` \n\r\t")
+        if expect.field not in value or (text[start:end] in quoted and not (is_first and is_last)):
+            continue
+        if any(note in value for note in expect.notes):
+            explained = value
+        elif is_last:
+            bare = value
+    if explained and bare and explained[expect.field] != bare[expect.field]:
+        return None
+    return explained or bare
+
+
+def _choice(value: object, expect: Expect) -> str | None:
+    if not isinstance(value, str | int):
+        return None
+    is_binary = expect.values == (0, 1)
+    for allowed, answer in zip(expect.values, expect.answers, strict=True):
+        if (is_binary and value == allowed) or str(value).strip().casefold() == str(allowed).casefold():
+            return answer
+    return None
+
+
+def read(text: str, expect: Expect, quoted: str = "") -> str | None:
+    found = final_object(text, expect, quoted)
+    if found is None:
+        return None
+    value = found[expect.field]
+    if not expect.many:
+        return _choice(value, expect)
+    if not isinstance(value, list):
+        return None
+    chosen = {_choice(item, expect) for item in value}
+    return None if None in chosen else "|".join(answer for answer in expect.answers if answer in chosen)

@@ -1,0 +1,65 @@
+"""Asset keys, job names and partition keys. Users' names are data, so they are encoded and never trusted."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote
+
+import dagster as dg
+
+from mhb_dagster.records import FULL, Version, digest
+
+# Runs with the same value of this tag share one max_usd, as do the runs of one backfill.
+BUDGET_TAG = "mhb/budget"
+
+
+def identifier(name: str, allowed: str = "A-Za-z0-9_") -> str:
+    cleaned = re.sub(f"[^{allowed}]", "_", name)
+    return name if cleaned == name else f"{cleaned[:40]}_{digest(name, size=3)}"
+
+
+def partition_key(version: Version, scope: str = FULL) -> str:
+    """A trial is a partition of its own, so that it never marks the full one as materialized."""
+    key = re.sub(r"[%|,\[\]]", lambda found: f"%{ord(found[0]):02X}", str(version))
+    return key if scope == FULL else f"{key}~{scope}"
+
+
+def read_key(key: str) -> tuple[str, str]:
+    """The address and the scope."""
+    found = re.fullmatch(r"(.+@[0-9a-f]{12})~([\w+-]+)", key)
+    return (unquote(found[1]), found[2]) if found else (unquote(key), FULL)
+
+
+@dataclass(frozen=True)
+class Names:
+    """For one benchmark, or with none, for what the benchmarks share."""
+
+    prefix: tuple[str, ...]
+    benchmark: str | None = None
+
+    def key(self, table: str) -> dg.AssetKey:
+        own = [identifier(self.benchmark, "A-Za-z0-9_-")] if self.benchmark else []
+        return dg.AssetKey([*self.prefix, *own, table])
+
+    def name(self, *parts: str) -> str:
+        return "_".join(map(identifier, [*self.prefix, *filter(None, [self.benchmark]), *parts]))
+
+    @property
+    def resource(self) -> str:
+        return Names(self.prefix).name("mhb", "project")
+
+    @cached_property
+    def models(self) -> dg.DynamicPartitionsDefinition:
+        return dg.DynamicPartitionsDefinition(name=self.name("models"))
+
+    @cached_property
+    def graders(self) -> dg.DynamicPartitionsDefinition:
+        return dg.DynamicPartitionsDefinition(name=self.name("graders"))
+
+    @cached_property
+    def grid(self) -> dg.MultiPartitionsDefinition:
+        return dg.MultiPartitionsDefinition({"grader": self.graders, "model": self.models})
+
+
+def grid_key(model: Version, grader: Version, scope: str = FULL) -> dg.MultiPartitionKey:
+    return dg.MultiPartitionKey({"grader": partition_key(grader), "model": partition_key(model, scope)})

@@ -1,0 +1,43 @@
+"""Checks on what a run has stored. They fail visibly and block nothing: what exists is still graded and scored."""
+
+from mhb_dagster import schemas
+from mhb_dagster.records import Version
+from mhb_dagster.schemas import Finding
+from mhb_dagster.steps import scopes, score
+from mhb_dagster.steps.project import Benchmark, Project, Subject
+from mhb_dagster.steps.replay import Stage
+from mhb_dagster.store.marts import Part, Reader
+
+NEARLY_ALWAYS = 0.9
+
+
+def completions(project: Project, benchmark: Benchmark, model: Version, scope: str, part: Part) -> list[Finding]:
+    rows = Reader(project.store, [part]).rows(
+        "select task_id, count(completion_id) as present, count(distinct hash(text)) filter (outcome = 'ok') as texts, "
+        "count(*) filter (outcome = 'ok') as replies from completions group by task_id"
+    )
+    tasks, found = scopes.tasks_in(benchmark, model, scope), {row["task_id"]: row for row in rows}
+    wanted = 1 if model.source == "reference" else benchmark.samples * len(benchmark.format.prompts(tasks[0]))
+    counts = [(f"task {task.id}", found[task.id]["present"] if task.id in found else 0) for task in tasks]
+    repeated = [row["texts"] == 1 for row in rows if row["replies"] > 1 and benchmark.format.judge_prompt]
+    same = sum(repeated) if sum(repeated) >= max(NEARLY_ALWAYS * len(repeated), 2) else 0
+    warning = f"The samples of {same:,} of {len(repeated):,} tasks are identical. Is the temperature 0, or a cache in the way?"
+    return [schemas.check_samples(counts, wanted), Finding("samples_differ", same, [warning] if same else [], True)]
+
+
+def verdicts(project: Project, subject: Subject, scope: str, part: Part) -> Finding:
+    rows = Reader(project.store, [part]).rows(
+        "select task_id, count(*) filter (outcome not in ('ok', 'no_reply', 'left_out')) as n from verdicts group by 1"
+    )
+    missing = {row["task_id"]: row["n"] for row in rows}
+    tasks = scopes.tasks_in(subject.benchmark, subject.model, scope)
+    return schemas.check_verdicts([(f"task {task.id}", missing.get(task.id, len(task.criteria))) for task in tasks])
+
+
+def served_model(project: Project, stage: Stage) -> Finding:
+    rows = Reader(project.store, score.calls_parts(project, stage)).rows(
+        "select version, list(distinct served_model order by served_model) as served from calls "
+        "where settled and served_model is not null group by version having count(distinct served_model) > 1"
+    )
+    changes = [f"Version {row['version']} was served by {' and '.join(row['served'][:5])}." for row in rows]
+    return Finding("served_model_is_stable", len(changes), changes, True)

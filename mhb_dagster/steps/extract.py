@@ -1,0 +1,214 @@
+"""Source file in, stored benchmark version out. Only a dataset that passes its checks is ever stored."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mhb_dagster.benchmarks import labels
+from mhb_dagster.benchmarks.format import Format
+from mhb_dagster.errors import UserError, only, unknown
+from mhb_dagster.records import Criterion, Facet, Json, Task, Version, digest
+from mhb_dagster.steps import sources, versions
+from mhb_dagster.steps.project import Benchmark, Project, code_hash
+from mhb_dagster.steps.replay import Stored
+
+if TYPE_CHECKING:
+    from mhb_dagster.schemas import Finding
+
+MOST_TASKS = 200_000
+UNTOUCHED = "Nothing was stored or sent. Correct the file and run again."
+
+
+class BadDataset(UserError):
+    def __init__(self, findings: "list[Finding]") -> None:
+        super().__init__("\n".join([*(finding.message for finding in findings if finding.failures), UNTOUCHED]))
+        self.findings = findings
+
+
+def simulator(project: Project, name: str) -> Version | None:
+    wanted, models = project.config.benchmarks[name].simulator, project.config.models
+    if project.format(name).needs_simulator != (wanted is not None):
+        need = 'needs simulator = "...", a name under [models]' if wanted is None else "takes no simulator"
+        raise UserError(f"[benchmarks.{name}] {need}.")
+    if wanted and wanted not in models:
+        raise unknown("model", wanted, models)
+    return versions.configured(project, "simulator", wanted, models[wanted]) if wanted else None
+
+
+def labeller(project: Project, name: str | None) -> Stored | None:
+    if name is None:
+        return None
+    if name not in project.config.labellers:
+        raise unknown("labeller", name, project.config.labellers)
+    entry = project.config.labellers[name]
+    version = versions.configured(project, "labeller", name, entry, **labels.settings(entry.topics))
+    return Stored(version, project.ledger(f"labels/{version.id}"))
+
+
+def _lender(project: Project, name: str) -> Benchmark | None:
+    lender = project.config.benchmarks[name].conversations
+    if lender and getattr(project.config.benchmarks.get(lender), "conversations", None):
+        raise UserError(f"[benchmarks.{name}] takes its conversations from {lender}, which has none of its own.")
+    return extract(project, lender) if lender else None
+
+
+def read(project: Project, name: str) -> list[Task]:
+    """The source's tasks, checked, with the lenses that come from id lists."""
+    from mhb_dagster import schemas
+
+    if (memo := f"tasks of {name}") not in project.memo:
+        source = sources.location(project, name)
+        path = sources.local(project, source)
+        try:
+            tasks = list(_parsed(project, name, path))
+            findings = schemas.check_dataset(tasks, project.format(name).needs_rewards)
+            if any(finding.failures for finding in findings):
+                raise BadDataset(findings)
+        except UserError as fault:
+            if isinstance(source, str):
+                project.store.remove([sources.download_name(source)])
+            raise fault if isinstance(fault, BadDataset) else UserError(f"{fault}\n{UNTOUCHED}") from None
+        _add_listed_lenses(project, name, tasks)
+        project.memo[memo] = tasks
+    return list(project.memo[memo])
+
+
+def _parsed(project: Project, name: str, path: Path) -> Iterator[Task]:
+    lender = _lender(project, name)
+    lent = {task.id: task for task in lender.tasks} if lender else {}
+    count = 0
+    for count, task in enumerate(project.format(name).read(path), 1):
+        if count > MOST_TASKS:
+            raise UserError(f"{path.name} has more than {MOST_TASKS:,} tasks, which is the limit. Split it.")
+        if lender:
+            if task.id not in lent:
+                raise UserError(f"{task.origin}: {lender.name} has no task {task.id}.")
+            own = {facet.name for facet in task.facets} | {"lens"}
+            facets = task.facets + [facet for facet in lent[task.id].facets if facet.name not in own]
+            task = replace(task, messages=lent[task.id].messages, facets=facets, reference=lent[task.id].reference)
+        yield task
+    if not count:
+        raise UserError(f"{path.name} holds no tasks.")
+
+
+def _add_listed_lenses(project: Project, name: str, tasks: list[Task]) -> None:
+    for lens, entry in project.config.benchmarks[name].lenses.items():
+        if entry.ids:
+            listed = {item.lower(): item for item in sources.id_list(project.config.resolve(entry.ids))}
+            for task in tasks:
+                if task.id.lower() in listed:
+                    task.facets.append(Facet("lens", lens))
+            strays = [listed[key] for key in sorted(listed.keys() - {task.id.lower() for task in tasks})]
+            if len(strays) == len(listed):
+                raise UserError(f"The lens {lens} matches nothing: no id in {entry.ids} is a task of {name}.")
+            if strays:
+                note = f"Lens {lens}: {len(strays):,} of {len(listed):,} ids match no task, such as {strays[0][:60]}."
+                project.memo.setdefault(f"notes on {name}", []).append(note)
+
+
+def _finished(project: Project, name: str, by: Stored | None) -> list[Task]:
+    """With the stored labels, the lenses that follow from labels, and the audits."""
+    entry, tasks = project.config.benchmarks[name], read(project, name)
+    if by:
+        by.ledger.refresh()
+        tasks = [labels.labelled(task, by) for task in tasks]
+    for lens, rule in entry.lenses.items():
+        if rule.facet:
+            found = [
+                next((f for f in t.facets if f.name == rule.facet and f.value in rule.values), None) for t in tasks
+            ]
+            tasks = [
+                replace(task, facets=[*task.facets, Facet("lens", lens, facet.labelled_by)]) if facet else task
+                for task, facet in zip(tasks, found, strict=True)
+            ]
+            if not any(found) and not (by and by.wanted):
+                known = {f"{facet.name} = {facet.value}" for task in tasks for facet in task.facets}
+                raise unknown(f"task for the lens {lens}, with", f"{rule.facet} = {rule.values[0]}", known)
+    if audits := [Criterion(_audit_text(audit, text), 0, audit=audit) for audit, text in entry.audits.items()]:
+        tasks = [replace(task, criteria=task.criteria + audits) for task in tasks]
+    task_facets = {facet.name for task in tasks for facet in task.facets}
+    part_facets = {facet.name for task in tasks for criterion in task.criteria for facet in criterion.facets}
+    if clash := (task_facets & part_facets) | ({"all"} & (task_facets | part_facets)):
+        raise UserError(f"{name} uses the label {min(clash)!r} in two senses, so its slices would collide. Rename it.")
+    return tasks
+
+
+def _audit_text(name: str, text: str | bool) -> str:
+    if text is True and name not in labels.AUDITS:
+        raise unknown("built-in audit", name, labels.AUDITS)
+    return text if isinstance(text, str) else labels.AUDITS[name]
+
+
+def _settings(project: Project, name: str, of: Format) -> Json:
+    entry = project.config.benchmarks[name]
+    settings: Json = {"format": entry.format or name, "samples": entry.samples or of.samples, "scoring": of.settings()}
+    settings["options"] = of.options.model_dump(exclude=set(of.file_options))
+    if user := simulator(project, name):
+        settings["simulator"] = user.id
+    if entry.audits:
+        taken = {metric.name for metric in of.metrics} | {"no_reply_rate"}
+        if not of.takes_audits or any(f"{audit}_rate" in taken for audit in entry.audits):
+            raise UserError(f"[benchmarks.{name}]: this format takes no audits, or has a metric of an audit's name.")
+        settings["audits"] = list(entry.audits)
+    return settings
+
+
+def extract(project: Project, name: str) -> Benchmark:
+    """The version that the config describes now. Unchanged inputs are not read twice."""
+    of, entry = project.format(name), project.config.benchmarks[name]
+    by = labeller(project, entry.labeller)
+    labelled = by and (by.version.id, by.ledger.state())
+    if (memo := digest("extracted", name, labelled)) in project.memo:
+        return project.benchmark(project.memo[memo])
+    settings, source, lender = _settings(project, name, of), sources.location(project, name), _lender(project, name)
+    others = [project.config.resolve(lens.ids) for lens in entry.lenses.values() if lens.ids]
+    others += [Path(path) for key in of.file_options if (path := getattr(of.options, key))]
+    inputs = [sources.fingerprint(file) for file in (source, *others)], labelled, lender and lender.version.id
+    record = f"extractions/{digest(name, entry.model_dump(), settings, inputs, code_hash(type(of)))}.json"
+    found = project.store.read(record)
+    if found is None:
+        settings["dataset"] = project.catalog.keep_dataset(_finished(project, name, by))
+        path, notes = sources.local(project, source), project.memo.get(f"notes on {name}", [])
+        sha256 = sources.sha256(path) if path.stat().st_size <= sources.LARGEST_HASHED else None
+        facts = {"source": path.name, "sha256": sha256, "remarks": notes, "unlabelled": len(by.wanted) if by else 0}
+        found = {"settings": settings, "notes": facts}
+        project.store.write(record, found)
+    version = project.memo[memo] = Version.of("benchmark", name, found["settings"], **found["notes"])
+    return project.benchmark(version)
+
+
+def register(project: Project, name: str) -> Benchmark:
+    """Extracts the benchmark, and puts it on record with the versions that it depends on."""
+    benchmark, by = extract(project, name), labeller(project, project.config.benchmarks[name].labeller)
+    for version in filter(None, (simulator(project, name), by and by.version)):
+        project.catalog.register(version)
+    project.catalog.register(benchmark.version, as_latest=True)
+    return benchmark
+
+
+def to_run(project: Project, address: str | None) -> Benchmark:
+    name, version = versions.split(address or only("benchmark", project.formats))
+    benchmark = extract(project, name)
+    if version not in (None, benchmark.version.id):
+        raise UserError(
+            f"Only the version of {name} that mhb.toml describes can be run, which is {benchmark.version.id}."
+        )
+    return benchmark
+
+
+def on_record(project: Project, address: str | None) -> Benchmark:
+    """For commands that only read. Where the source is not at hand, the version last run stands for it."""
+    name, version = versions.split(address or only("benchmark", project.formats))
+    if version:
+        return project.benchmark(versions.stored(project, "benchmark", name, version))
+    earlier = project.catalog.versions("benchmark", name)
+    if not earlier:
+        project.format(name)
+        raise UserError(f"{name} has not been run yet. Start with `mhb run`.")
+    if name in project.formats:
+        source = sources.location(project, name)
+        if isinstance(source, str) or source.exists():
+            return extract(project, name)
+    project.watcher.say(f"The source of {name} is not here, so its last version on record is used.")
+    return project.benchmark(earlier[-1])

@@ -1,0 +1,148 @@
+"""A config with its store: what every step is given."""
+
+import inspect
+import uuid
+from dataclasses import dataclass
+from functools import cache, cached_property
+from hashlib import blake2b
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from pydantic import ValidationError
+
+from mhb_dagster import config as settings
+from mhb_dagster.benchmarks import format_named
+from mhb_dagster.benchmarks.format import Format, Metric
+from mhb_dagster.errors import unknown
+from mhb_dagster.records import Json, Task, Version
+from mhb_dagster.store import open_store, tables
+from mhb_dagster.store.catalog import Catalog
+from mhb_dagster.store.ledger import Ledger
+from mhb_dagster.store.marts import Marts, Reader
+
+if TYPE_CHECKING:
+    from mhb_dagster.endpoints.lane import Tally
+
+
+class Watcher:
+    """Told how a step is going. The command line draws it."""
+
+    def say(self, message: str) -> None: ...
+
+    def progress(self, step: str, wanted: int, tally: "Tally") -> None: ...
+
+    def finished(self, step: str, tally: "Tally") -> None: ...
+
+
+@cache
+def code_hash(format_class: type[Format]) -> str:
+    """Changes with the code that derives datasets and marts, so that an upgrade never serves stale ones."""
+    package = Path(settings.__file__).parent
+    folders = [package / "benchmarks", package / "steps", package / "store", tables.SQL, format_class.scoring]
+    paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".txt")]
+    paths += [*sorted(package.glob("*.py")), Path(inspect.getfile(format_class))]
+    return blake2b(b"".join(path.read_bytes() for path in paths), digest_size=8).hexdigest()
+
+
+@dataclass
+class Benchmark:
+    version: Version
+    catalog: Catalog
+
+    @property
+    def name(self) -> str:
+        return self.version.name
+
+    @property
+    def samples(self) -> int:
+        return int(self.version.settings["samples"])
+
+    @cached_property
+    def format(self) -> Format:
+        format_class = format_named(self.version.settings["format"])
+        return format_class(format_class.Options.model_construct(**self.version.settings["options"]))
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        return self.catalog.tasks(self.version.settings["dataset"])
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        audits = [Metric.rate(f"{name}_rate", None) for name in self.version.settings.get("audits", [])]
+        return {metric.name: metric for metric in (*self.format.metrics, Metric.rate("no_reply_rate"), *audits)}
+
+    @property
+    def simulator(self) -> Version | None:
+        wanted = self.version.settings.get("simulator")
+        return next((v for v in reversed(self.catalog.versions("simulator")) if v.id == wanted), None)
+
+
+class Subject(NamedTuple):
+    """Whose score it is."""
+
+    benchmark: Benchmark
+    model: Version
+    grader: Version
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return self.benchmark.version.columns | self.model.columns | self.grader.columns
+
+    @property
+    def options(self) -> str:
+        """The options that select it on the command line."""
+        import shlex
+
+        names = self.benchmark.name, str(self.model), str(self.grader)
+        return "--benchmark {} --model {} --grader {}".format(*map(shlex.quote, names))
+
+
+class Project:
+    def __init__(self, config: settings.Config) -> None:
+        self.config = config
+        self.formats = {name: self._format(name, entry) for name, entry in config.benchmarks.items()}
+        self.store = open_store(config.store, config.path.parent)
+        self.catalog, self.marts = Catalog(self.store), Marts(self.store)
+        self.watcher = Watcher()
+        # Purchases under the same name share one max_usd.
+        self.budget_name = uuid.uuid4().hex
+        self.memo: Json = {}
+        self._ledgers: dict[str, Ledger] = {}
+        self._benchmarks: dict[Version, Benchmark] = {}
+
+    @classmethod
+    def load(cls, path: str | Path | None = None) -> Self:
+        return cls(settings.Config.load(path))
+
+    def _format(self, name: str, entry: settings.Benchmark) -> Format:
+        format_class = format_named(entry.format or name)
+        try:
+            options = format_class.Options.model_validate(entry.model_extra)
+        except ValidationError as faults:
+            place = f"{self.config.path.name} [benchmarks.{name}]"
+            raise settings.refusal(
+                place, faults, format_class.Options, tuple(settings.Benchmark.model_fields)
+            ) from None
+        for key in format_class.file_options:
+            if path := getattr(options, key):
+                setattr(options, key, str(self.config.resolve(path)))
+        return format_class(options)
+
+    def format(self, benchmark: str) -> Format:
+        if benchmark not in self.formats:
+            raise unknown("benchmark", benchmark, self.formats)
+        return self.formats[benchmark]
+
+    def benchmark(self, version: Version) -> Benchmark:
+        return self._benchmarks.setdefault(version, Benchmark(version, self.catalog))
+
+    def ledger(self, folder: str) -> Ledger:
+        """Not yet read: call `refresh` on it."""
+        return self._ledgers.setdefault(folder, Ledger(self.store, folder))
+
+    def forget_ledgers(self) -> None:
+        """For a walk over the whole store, whose memory must not grow with it."""
+        self._ledgers.clear()
+
+    def reader(self) -> Reader:
+        return Reader(self.store, self.marts.parts())

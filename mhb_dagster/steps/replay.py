@@ -1,0 +1,150 @@
+"""Works out completions and verdicts from what is stored, and so what is still wanted. No call is made here."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from mhb_dagster.benchmarks.format import Format
+from mhb_dagster.records import MISSING, Answer, Ask, Completion, Criterion, Task, Verdict, Version, digest
+from mhb_dagster.steps import versions
+from mhb_dagster.steps.project import Benchmark, Project, Subject
+from mhb_dagster.store.ledger import Ledger
+
+
+class Stored:
+    """Answers from one ledger folder. What is not there yet is added to `wanted`."""
+
+    def __init__(self, version: Version, ledger: Ledger) -> None:
+        self.version, self.ledger = version, ledger
+        self.wanted: list[Ask] = []
+
+    def key(self, identity: tuple[object, ...]) -> str:
+        return digest(self.version.id, identity)
+
+    def __call__(self, identity: tuple[object, ...], ask: Ask) -> Answer:
+        answer = self.ledger.answer(self.key(identity))
+        if answer.text is None:
+            ask.key, ask.version = answer.key, self.version.id
+            self.wanted.append(ask)
+        return answer
+
+
+Open = Callable[[Version, Ledger], Stored]
+
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Step(Generic[Result]):
+    """The parties of one paid step, and the work that it does on each task."""
+
+    name: str
+    parties: list[Stored]
+
+    def _work(self, task: Task) -> Result:
+        raise NotImplementedError
+
+    def replay(self, task: Task) -> Result:
+        """Afterwards, each party's `wanted` holds this task's calls."""
+        for party in self.parties:
+            party.wanted.clear()
+        return self._work(task)
+
+    def wanted(self, task: Task) -> list[Ask]:
+        self.replay(task)
+        return [ask for party in self.parties for ask in party.wanted]
+
+    def refresh(self) -> None:
+        for party in self.parties:
+            party.ledger.refresh()
+
+    def state(self) -> object:
+        return [party.ledger.state() for party in self.parties]
+
+
+Stage = Step[object]
+
+
+class Labelling(Stage):
+    name = "labels"
+
+    def __init__(self, labeller: Stored, label: Callable[[Task, Stored], object]) -> None:
+        self.parties, self.label = [labeller], label
+
+    def _work(self, task: Task) -> object:
+        return self.label(task, self.parties[0])
+
+
+class Completing(Step[list[Completion]]):
+    name = "completions"
+
+    def __init__(self, project: Project, benchmark: Benchmark, model: Version, open_as: Open = Stored) -> None:
+        ledger = project.ledger(f"completions/{model.id}")
+        self.benchmark, self.model = benchmark, open_as(model, ledger)
+        self.simulator = open_as(simulator, ledger) if (simulator := benchmark.simulator) else None
+        self.parties = [self.model, *filter(None, [self.simulator])]
+
+    def _work(self, task: Task) -> list[Completion]:
+        if self.model.version.source == "reference":
+            key = self.model.key((task.id, task.messages, 0))
+            return [Completion(0, key, "ok" if task.reference else MISSING, task.reference or "")]
+        return self.benchmark.format.complete(task, self.benchmark.samples, self.model, self.simulator)
+
+
+class Grading(Step[list[tuple[Completion, list[Verdict]]]]):
+    name = "verdicts"
+
+    def __init__(self, project: Project, subject: Subject, open_as: Open = Stored) -> None:
+        benchmark, model, grader = subject
+        self.format, self.is_panel = benchmark.format, grader.source == "panel"
+        self.completing = Completing(project, benchmark, model, open_as)
+        judges = versions.members(project, benchmark.name, self.format, grader, model)
+        self.parties = [open_as(judge, project.ledger(f"verdicts/{judge.id}/{model.id}")) for judge in judges]
+
+    def refresh(self) -> None:
+        self.completing.refresh()
+        super().refresh()
+
+    def state(self) -> object:
+        return self.completing.state(), super().state()
+
+    def _work(self, task: Task) -> list[tuple[Completion, list[Verdict]]]:
+        return [(completion, self.verdicts(task, completion)) for completion in self.completing.replay(task)]
+
+    def verdicts(self, task: Task, completion: Completion) -> list[Verdict]:
+        # An import holds one answer for each criterion, however a judge would have reached it.
+        ballots = [
+            (Format.grade if judge.version.source == "import" else type(self.format).grade)(
+                self.format, task, completion, judge
+            )
+            for judge in self.parties
+        ]
+        if not self.is_panel:
+            return ballots[0]
+        return [vote(task.criteria[votes[0].criterion - 1], votes) for votes in zip(*ballots, strict=True)]
+
+
+def vote(criterion: Criterion, votes: tuple[Verdict, ...]) -> Verdict:
+    """The median, which for two answers is the majority. A tie goes against the model.
+
+    It is given as soon as the votes that are missing could no longer change it.
+    """
+    first, members = votes[0], len(votes)
+    if all(verdict.outcome == first.outcome != "ok" for verdict in votes):
+        return first
+    where, credits = (first.sample, first.turn, first.criterion), criterion.credits
+    given = [verdict.answer for verdict in votes if verdict.outcome == "ok" and verdict.answer]
+    for answer, count in Counter(given).items():
+        if count > members / 2:
+            return Verdict(*where, "ok", answer, credits[answer])
+    if len(given) < members and None in credits.values():
+        return Verdict(*where, MISSING)
+    against = -1 if criterion.points < 0 or criterion.audit else 1
+    ranked = sorted((a for a in credits if credits[a] is not None), key=lambda a: against * (credits[a] or 0))
+    places = sorted(ranked.index(answer) for answer in given if answer in ranked)
+    absent = members - len(given)
+    middle = (len(places) + absent - 1) // 2
+    lowest, highest = ([0] * absent + places)[middle], (places + [len(ranked) - 1] * absent)[middle]
+    if lowest != highest:
+        return Verdict(*where, MISSING)
+    return Verdict(*where, "ok", ranked[lowest], credits[ranked[lowest]])

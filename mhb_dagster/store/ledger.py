@@ -1,0 +1,168 @@
+"""The record of every call: append-only JSONL segments, each with one writer."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import orjson
+
+from mhb_dagster.errors import UserError
+from mhb_dagster.records import MISSING, Answer, Call, Json
+from mhb_dagster.store.base import Store, write_whole
+
+# Longer answers stay on disk, so that memory does not grow with the text that a run has bought.
+LONGEST_HELD = 64
+SYNC_SECONDS = 1.0
+
+
+class Entry(NamedTuple):
+    called_at: float
+    call_id: str
+    outcome: str
+    held: str | None
+    path: Path
+    offset: int
+
+
+def _text(line: Json) -> str:
+    return str((line["reply"] or "") if line["answer"] is None else line["answer"])
+
+
+class Ledger:
+    """One folder of segments. For each key, the earliest line that settled it counts."""
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self.store, self.folder = store, folder
+        self.settled: dict[str, Entry] = {}
+        self.failed: dict[str, str] = {}
+        self.read_to: dict[str, int] = {}
+
+    def state(self) -> dict[str, int]:
+        return self.store.sizes(f"ledger/{self.folder}")
+
+    def refresh(self) -> "Ledger":
+        """Reads what has been added since the last look."""
+        grown = [name for name, size in self.state().items() if size > self.read_to.get(name, 0)]
+        for name, path in zip(grown, self.store.fetch(grown), strict=True):
+            offset = self.read_to.get(name, 0)
+            for raw in self._whole_lines(path, offset):
+                try:
+                    self.note(orjson.loads(raw), path, offset)
+                except (orjson.JSONDecodeError, KeyError, TypeError):
+                    with path.open("rb") as file:
+                        number = file.read(offset).count(b"\n") + 1
+                    if not self.store.is_local:
+                        path.unlink()
+                    raise UserError(
+                        f"{self.store.url}/{name} line {number} is damaged. Nothing was skipped or bought again. "
+                        "Restore the segment from a copy, or delete that line to buy its call once more."
+                    ) from None
+                offset += len(raw)
+            self.read_to[name] = offset
+        return self
+
+    @staticmethod
+    def _whole_lines(path: Path, start: int = 0) -> Iterator[bytes]:
+        # A last line with no end is still being written, or was torn by a crash.
+        with path.open("rb") as file:
+            file.seek(start)
+            yield from (raw for raw in file if raw.endswith(b"\n"))
+
+    def note(self, line: Json, path: Path, offset: int) -> None:
+        key, text, called_at = line["key"], _text(line), float(line["called_at"])
+        if not line["settled"]:
+            self.failed[key] = line["outcome"]
+        elif key not in self.settled or (called_at, line["call_id"]) < self.settled[key][:2]:
+            held = text if len(text) <= LONGEST_HELD else None
+            self.settled[key] = Entry(called_at, line["call_id"], line["outcome"], held, path, offset)
+
+    def answer(self, key: str) -> Answer:
+        entry = self.settled.get(key)
+        if entry is None:
+            return Answer(key, self.failed.get(key, MISSING))
+        text = entry.held
+        if text is None:
+            with entry.path.open("rb") as file:
+                file.seek(entry.offset)
+                text = _text(orjson.loads(file.readline()))
+        return Answer(key, entry.outcome, text, entry.call_id)
+
+    def raw_lines(self) -> Iterator[bytes]:
+        """Every line that `refresh` has checked."""
+        for (_, end), path in zip(self.read_to.items(), self.store.fetch(self.read_to), strict=True):
+            for raw in self._whole_lines(path):
+                if (end := end - len(raw)) >= 0:
+                    yield raw
+
+    def new_segment(self) -> str:
+        return f"ledger/{self.folder}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}.jsonl"
+
+    def add(self, calls: list[Call]) -> None:
+        """Stores calls as a segment of their own, all or none."""
+        name = self.new_segment()
+        write_whole(self.store.path(name), b"".join(map(encoded, calls)))
+        self.store.keep(name)
+        self.refresh()
+
+
+def encoded(call: Call) -> bytes:
+    call.call_id = call.call_id or os.urandom(10).hex()
+    call.called_at = call.called_at or time.time()
+    return orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE)
+
+
+class Writer:
+    """Adds calls as they end. Once `add` returns, the line survives the death of this process."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.store = ledger, ledger.store
+        self._name, self._path, self._size = "", Path(), 0
+        self._file: IO[bytes] | None = None
+        self._synced = time.monotonic()
+        self._uploading = asyncio.Lock()
+        self._uploaded: set[str] = set()
+
+    async def add(self, call: Call) -> None:
+        raw = encoded(call)
+        if self._file is None:
+            self._name, self._size = self.ledger.new_segment(), 0
+            self._path = self.store.path(self._name)
+            self._file = self._path.open("xb", buffering=0)
+        name, path, offset = self._name, self._path, self._size
+        try:
+            if self._file.write(raw) != len(raw):
+                raise OSError(28, "No space left on device")
+        except OSError:
+            # Nothing may follow a torn line.
+            with suppress(OSError):
+                self.close()
+            raise
+        self._size += len(raw)
+        if not self.store.is_local:
+            await self._upload(name)
+        elif time.monotonic() - self._synced > SYNC_SECONDS:
+            self._synced = time.monotonic()
+            await asyncio.to_thread(self.store.keep, name)
+        self.ledger.note(orjson.loads(raw), path, offset)
+        self.ledger.read_to[name] = max(self.ledger.read_to.get(name, 0), offset + len(raw))
+
+    async def _upload(self, name: str) -> None:
+        """An object cannot grow, so lines that end during one upload go together as the next segment."""
+        async with self._uploading:
+            if name not in self._uploaded:
+                if name == self._name:
+                    self.close()
+                await asyncio.to_thread(self.store.keep, name)
+                self._uploaded.add(name)
+
+    def close(self) -> None:
+        if (file := self._file) is not None:
+            self._file = None
+            with file:
+                if self.store.is_local:
+                    os.fsync(file.fileno())

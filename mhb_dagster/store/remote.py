@@ -1,0 +1,166 @@
+"""A store in an object store, through fsspec, with leases in place of file locks."""
+
+import errno
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import platformdirs
+
+from mhb_dagster.errors import Unfinished, UserError
+from mhb_dagster.records import digest
+from mhb_dagster.store.base import StillHeld, Store
+
+LEASE_SECONDS = 30.0
+RELEASED = b"released"
+TRANSFERS = 16
+
+
+class RemoteStore(Store):
+    is_local = False
+
+    def __init__(self, url: str) -> None:
+        try:
+            # A cached listing would hide what other machines have bought.
+            self.fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as fault:
+            raise UserError(f"The store {url} cannot be opened: {fault}. For s3://, install the `s3` extra.") from None
+        self.root = str(root).rstrip("/")
+        self._races_tested = False
+        home = platformdirs.user_cache_path("mhb") / digest(url.rstrip("/"), size=8)
+        try:
+            super().__init__(url.rstrip("/"), home)
+        except Unfinished as fault:
+            raise UserError(f"{fault} Check the address and the credentials.") from None
+
+    def _call(self, method: str, *arguments: object, **options: object) -> Any:
+        try:
+            return getattr(self.fs, method)(*arguments, **options)
+        except (FileNotFoundError, FileExistsError):
+            raise
+        except Exception as fault:
+            # Each backend has exceptions of its own, and s3fs reports a lost race as an invalid argument.
+            if options.get("mode") == "create" and getattr(fault, "errno", None) in (errno.EINVAL, errno.EBUSY):
+                raise FileExistsError from None
+            raise Unfinished(f"The store {self.url} failed: {fault}.") from None
+
+    def _create_only(self, name: str, content: bytes) -> bool:
+        try:
+            self._call("pipe_file", f"{self.root}/{name}", content, mode="create")
+        except FileExistsError:
+            return False
+        except FileNotFoundError:
+            raise UserError(f"The bucket of {self.url} does not exist. Create it, and run again.") from None
+        return True
+
+    def _create(self) -> None:
+        if self._races_tested:
+            return
+        probe = f"leases/probe-{uuid.uuid4().hex}"
+        sound = self._create_only(probe, b"first") and not self._create_only(probe, b"second")
+        self.remove([probe])
+        if not sound:
+            raise UserError(
+                f"The store {self.url} does not support conditional writes, so two machines could buy the same "
+                "calls. Nothing was bought. Use a store that honours If-None-Match, or a folder."
+            )
+        self._races_tested = True
+
+    def _read(self, names: list[str]) -> dict[str, bytes]:
+        def read(name: str) -> bytes | None:
+            with suppress(FileNotFoundError):
+                return bytes(self._call("cat_file", f"{self.root}/{name}"))
+            return None
+
+        with ThreadPoolExecutor(TRANSFERS) as pool:
+            return {n: content for n, content in zip(names, pool.map(read, names), strict=True) if content is not None}
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._call("pipe_file", f"{self.root}/{name}", content)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        try:
+            found = self._call("find", f"{self.root}/{folder}", detail=True)
+        except FileNotFoundError:
+            return {}
+        return {path[len(self.root) + 1 :]: info["size"] for path, info in sorted(found.items()) if path[-1] != "/"}
+
+    def download(self, name: str, target: Path) -> None:
+        draft = target.with_name(f".{uuid.uuid4().hex}")
+        try:
+            self._call("get_file", f"{self.root}/{name}", str(draft))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def upload(self, source: Path, name: str) -> None:
+        self._call("put_file", str(source), f"{self.root}/{name}")
+
+    def fetch(self, names: Iterable[str]) -> list[Path]:
+        wanted = list(names)
+        with ThreadPoolExecutor(TRANSFERS) as pool:
+            list(
+                pool.map(lambda n: self.download(n, self.path(n)), [n for n in wanted if not (self.home / n).exists()])
+            )
+        return [self.home / name for name in wanted]
+
+    def keep(self, name: str) -> None:
+        self.upload(self.home / name, name)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.home / name).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                self._call("rm_file", f"{self.root}/{name}")
+
+    def _win(self, folder: str, waiting: Callable[[], None]) -> str:
+        """A lease is the highest numbered file. Its age is timed on this machine, so that clocks need not agree."""
+        seen, since = None, time.monotonic()
+        while True:
+            earlier = list(self.sizes(folder))
+            state = self._read(earlier[-1:])
+            if state != seen:
+                if seen is None and state and RELEASED not in state.values():
+                    waiting()
+                seen, since = state, time.monotonic()
+            if not earlier or RELEASED in state.values() or time.monotonic() - since > LEASE_SECONDS:
+                mine = f"{folder}/{int(earlier[-1].rsplit('/', 1)[1]) + 1 if earlier else 1:012d}"
+                if self._create_only(mine, uuid.uuid4().bytes) and max(self.sizes(folder)) == mine:
+                    self.remove(earlier)
+                    return mine
+            time.sleep(0.1)
+
+    @contextmanager
+    def lock(self, name: str, waiting: Callable[[], None] = lambda: None) -> Iterator[StillHeld]:
+        self.prepare()
+        self._create()
+        folder, done = f"leases/{name}", threading.Event()
+        mine, renewed = self._win(folder, waiting), time.monotonic()
+
+        def renew() -> None:
+            nonlocal renewed
+            while not done.wait(LEASE_SECONDS / 10):
+                started = time.monotonic()
+                with suppress(Unfinished):
+                    self._write(mine, uuid.uuid4().bytes)
+                    if max(self.sizes(folder)) != mine:
+                        renewed = float("-inf")
+                        return
+                    renewed = started
+
+        keeper = threading.Thread(target=renew, daemon=True)
+        keeper.start()
+        try:
+            # A holder that cannot renew gives up well before another machine may take over.
+            yield lambda: time.monotonic() - renewed < LEASE_SECONDS * 2 / 3
+        finally:
+            done.set()
+            keeper.join()
+            with suppress(Unfinished):
+                self._write(mine, RELEASED)

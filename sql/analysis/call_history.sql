@@ -1,0 +1,10 @@
+-- How much some versions have read and written in a call, to price the next ones.
+-- Grain: one row
+select
+    count(*) as calls,
+    avg(output_tokens) as output,
+    stddev_samp(output_tokens) as output_sd,
+    coalesce(avg(length(coalesce(answer, reply))), 0) as reply,
+    sum(input_tokens) / sum(prompt_characters) as density
+from calls
+where list_contains($versions::varchar[], version) and output_tokens is not null and input_tokens > 0 and prompt_characters > 0

@@ -1,0 +1,21 @@
+-- Who answered for one subject, in which Dagster runs, and at what cost. Failed attempts count too.
+-- It takes all that these versions have bought on these tasks, under any version of the benchmark.
+-- Grain: step, version
+with own as (select *, split_part(ledger, '/', 1) as step from calls where task_id in (select task_id from tasks))
+select
+    step,
+    version,
+    list(distinct served_model order by served_model) filter (served_model is not null) as served_models,
+    count(*) as calls,
+    count(*) filter (not settled) as failed_calls,
+    sum(input_tokens)::bigint as input_tokens,
+    sum(cached_tokens)::bigint as cached_tokens,
+    sum(output_tokens)::bigint as output_tokens,
+    sum(usd) as usd,
+    count(*) - count(usd) as calls_of_unknown_cost,
+    min(called_at) as first_call,
+    max(called_at) as last_call,
+    list(distinct run_id order by run_id) filter (run_id is not null) as run_ids
+from own
+group by step, version
+order by step, version

@@ -1,0 +1,24 @@
+-- Every value of every completion. `low` and `high` are equal unless something is missing.
+-- A benchmark's own_values may leave out the part, which means the whole rubric, and the weights, which means 1.
+-- Grain: task_id, sample, metric, part_facet, part_value
+with given as (
+    from own_values
+    union all by name
+    from shared_values
+    union all by name
+    select null::varchar as part_facet, null::varchar as part_value, null::double as low_weight, null::double as high_weight
+    where false
+)
+select
+    task_id,
+    sample,
+    metric,
+    coalesce(part_facet, 'all') as part_facet,
+    coalesce(part_value, 'all') as part_value,
+    complete,
+    low::double as low,
+    high::double as high,
+    coalesce(low_weight, 1) as low_weight,
+    coalesce(high_weight, 1) as high_weight
+from given
+semi join given_metrics using (metric)

@@ -1,0 +1,18 @@
+-- Each verdict with its criterion's weight and its completion's outcome. A missing verdict has no credit.
+-- Grain: task_id, sample, turn, criterion
+select
+    task_id,
+    sample,
+    verdicts.turn,
+    criterion,
+    verdicts.outcome,
+    verdicts.answer,
+    verdicts.credit,
+    criteria.points,
+    criteria.audit,
+    criteria.details,
+    completions.style,
+    completions.outcome as completion_outcome
+from verdicts
+join criteria using (task_id, criterion)
+join completions using (task_id, sample)
