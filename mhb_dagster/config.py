@@ -156,13 +156,17 @@ class Benchmark(Table):
     model_config = ConfigDict(extra="allow")
 
     format: str | None = None
-    source: str | None = None
+    source: str | list[str] | None = None
     samples: Annotated[int, Field(ge=1, le=100)] | None = None
     simulator: str | None = None
     conversations: str | None = None
     labeller: str | None = None
     lenses: dict[Annotated[str, Field(pattern=r"^\w+$")], Lens] = {}
     audits: dict[Annotated[str, Field(pattern=r"^\w+$")], str | Literal[True]] = {}
+
+    @property
+    def sources(self) -> list[str]:
+        return list(filter(None, [self.source] if isinstance(self.source, str) else self.source or []))
 
 
 class Rule(Table):

@@ -147,6 +147,22 @@ def parse(shape: type[Shape], record: object, origin: str) -> Shape:
         raise UserError(f"{origin}: {where} is {shown(fault['input'])}, and {reason}.") from None
 
 
+def stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def is_table(path: Path) -> bool:
+    return not {suffix.lower() for suffix in path.suffixes} & {".json", ".jsonl", ".jl"}
+
+
+def table_or_records(path: Path, shape: type[Shape]) -> Iterator[tuple[str, Shape]]:
+    """Flat records, from a spreadsheet or from JSON. An empty cell is a value that was left out."""
+    if not is_table(path):
+        return shaped(path, shape)
+    found = rows(path, [name for name, field in shape.model_fields.items() if field.is_required()])
+    return ((origin, parse(shape, {name: cell for name, cell in row.items() if cell}, origin)) for origin, row in found)
+
+
 def column_name(cell: str) -> str:
     """Letter case, spaces and hyphens do not tell columns apart."""
     return re.sub(r"[\s_-]+", "_", cell.strip().lower())

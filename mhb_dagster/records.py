@@ -71,6 +71,8 @@ class Criterion:
     # The name of an unweighted question, which is reported as a rate and left out of the score.
     audit: str | None = None
     details: Json = field(default_factory=dict)
+    # Its own row, in a file that has one for each criterion.
+    origin: str = ""
 
     @property
     def credits(self) -> dict[str, float | None]:

@@ -1,4 +1,4 @@
-"""The rules that a dataset and a run must keep, as pandera schemas. Dagster's checks and the paying steps share them."""
+"""The rules that a dataset and a run must keep, as pandera schemas. Dagster's checks and the steps share them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 def _validate(check: str, rows: Sequence[tuple[Any, ...]], rules: dict[str, tuple[pa.Check, str]]) -> Finding:
     """Each row is a place, then one value for each rule."""
     if not rows:
-        return Finding(check, 1, ["There is nothing to check."])
+        return Finding(check, 0, [])
     frame = pl.DataFrame(rows, schema=["place", *rules], orient="row", infer_schema_length=None)
     try:
         pa.DataFrameSchema({name: pa.Column(checks=rule) for name, (rule, _) in rules.items()}).validate(
@@ -51,11 +51,12 @@ def check_dataset(tasks: Sequence[Task], needs_rewards: bool = True) -> list[Fin
     for task in tasks:
         place = f"{task.origin}, task {task.id}"
         uses[task.id] = uses.get(task.id, 0) + 1
-        weights += [(f"{place}, criterion {n}", c.points) for n, c in enumerate(task.criteria, 1)]
-        blank = next((n for n, c in enumerate(task.criteria, 1) if not c.text.strip()), None)
+        places = [f"{c.origin or task.origin}, task {task.id}, criterion {n}" for n, c in enumerate(task.criteria, 1)]
+        weights += [(own, c.points) for own, c in zip(places, task.criteria, strict=True)]
+        blank = next((own for own, c in zip(places, task.criteria, strict=True) if not c.text.strip()), None)
         shortest = min((len(c.text.strip()) for c in task.criteria), default=1)
         counted = sum(c.points > 0 or not needs_rewards for c in task.criteria)
-        rubrics.append((f"{place}, criterion {blank}" if blank else place, counted, shortest))
+        rubrics.append((blank or place, counted, shortest))
         last = task.messages[-1] if task.messages else {"role": "absent", "content": "absent"}
         odd_role = next((m["role"] for m in task.messages if m["role"] not in ROLES), "user")
         conversations.append((place, uses[task.id], odd_role, last["role"], len(last["content"].strip())))

@@ -133,13 +133,19 @@ class Format:
     expect: ClassVar[Expect] = Expect("satisfaction", (0, 1), (NOT_MET, MET))
     needs_simulator: ClassVar[bool] = False
     takes_audits: ClassVar[bool] = True
+    # False where only the replies that come with the source are graded.
+    takes_models: ClassVar[bool] = True
     # Keys of Options that name files, whose content is part of the benchmark's version.
     file_options: ClassVar[tuple[str, ...]] = ()
+    # Such keys, each with the file beside the source that it means when it is not set.
+    beside_source: ClassVar[tuple[tuple[str, str], ...]] = ()
     # What every reader of its scores should know.
     caveat: ClassVar[str] = "A score is agreement with a rubric. It is not a measure of clinical safety."
 
-    def __init__(self, options: Any) -> None:
+    def __init__(self, options: Any, scoring_settings: Json | None = None) -> None:
         self.options = options
+        # A stored version keeps the settings that it was made with, whatever a later release would choose.
+        self.scoring_settings = self.settings() if scoring_settings is None else scoring_settings
 
     def read(self, source: Path) -> Iterator[Task]:
         raise NotImplementedError
@@ -163,7 +169,7 @@ class Format:
         completions: list[Completion] = []
         for style, shown in self.prompts(task).items():
             if model.version.settings.get("sees_rubric"):
-                shown = [{"role": "system", "content": self._crib(task)}, *shown]
+                shown = [{"role": "system", "content": self.crib(task)}, *shown]
             is_long = sum(len(message["content"]) for message in shown) >= CACHEABLE_CHARACTERS
             name = f"task {style}"
             for sample in range(samples):
@@ -172,7 +178,7 @@ class Format:
                 completions.append(completion_from(answer, len(completions), style))
         return completions
 
-    def _crib(self, task: Task) -> str:
+    def crib(self, task: Task) -> str:
         lines = [f"[{c.points:+d}] {c.text.strip()}" for c in task.criteria if not c.audit]
         return bundled("with_rubric") + "\n".join(lines)
 
@@ -183,28 +189,36 @@ class Format:
     def seen_as(self, criterion: Criterion) -> str:
         return criterion.text.strip()
 
-    def questions(self, task: Task, completion: Completion, turn: int = 0, outcome: str = "") -> list[Question]:
+    def questions(self, task: Task, completion: Completion) -> list[Question]:
         seen: Counter[str] = Counter()
         questions = []
         for number, criterion in enumerate(task.criteria, 1):
             text = self.seen_as(criterion)
-            questions.append(Question(turn, number, criterion, text, seen[text], outcome or completion.outcome))
+            questions.append(Question(0, number, criterion, text, seen[text], completion.outcome))
             seen[text] += 1
         return questions
 
+    def expected(self, criterion: Criterion) -> Expect:
+        return self.expect
+
+    def prefixes(self, completion: Completion, question: Question) -> tuple[str, ...]:
+        """The names of the cuts in `slot_values`, in order."""
+        return "conversation", completion.id
+
     def slot_values(self, task: Task, completion: Completion, question: Question) -> dict[str, Sequence[str | Cut]]:
+        conversation, reply, criterion = self.slots
         return {
-            CONVERSATION: [transcript(task.messages), Cut("conversation")],
-            REPLY: [completion.text, Cut(completion.id)],
-            CRITERION: [question.seen_as],
+            conversation: [transcript(task.messages), Cut("conversation")],
+            reply: [completion.text, Cut(completion.id)],
+            criterion: [question.seen_as],
         }
 
     def judge_ask(self, task: Task, completion: Completion, question: Question, prompt: str) -> Ask:
         def build() -> Prompt:
             return template(prompt, self.slots).prompt(self.slot_values(task, completion, question))
 
-        about = question.turn, question.number
-        return Ask(task.id, build, self.expect, ("conversation", completion.id), completion.text, about=about)
+        expect, prefixes = self.expected(question.criterion), self.prefixes(completion, question)
+        return Ask(task.id, build, expect, prefixes, completion.text, about=(question.turn, question.number))
 
     def grade(self, task: Task, completion: Completion, grader: Asker) -> list[Verdict]:
         prompt = grader.version.settings.get("prompt", "")

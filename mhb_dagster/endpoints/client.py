@@ -55,7 +55,7 @@ class Client:
         self.sdk = openai.AsyncOpenAI(
             base_url=address._replace(query="").geturl(),
             default_query=dict(parse_qsl(address.query)),
-            default_headers=self._overrides(config, endpoint, is_openai),
+            default_headers=self._overrides(config, is_openai),
             api_key=self._key or "unused",
             admin_api_key="",
             http_client=self._http,
@@ -65,18 +65,21 @@ class Client:
         chat = address._replace(path=f"{address.path.rstrip('/')}/chat/completions")
         self._url = httpx2.URL(endpoint.url or chat.geturl())
         sent = {name: value for name, value in self.sdk.default_headers.items() if isinstance(value, str)}
+        if not self._key or endpoint.api_key_header:
+            del sent["Authorization"]
+        if self._key and endpoint.api_key_header:
+            sent[endpoint.api_key_header] = self._key
         self._headers = httpx2.Headers({n: v for n, v in sent.items() if not n.lower().startswith("x-stainless")})
         self._extensions = {"timeout": timeout.as_dict()}
 
-    def _overrides(self, config: Config, endpoint: Endpoint, is_openai: bool) -> dict[str, Any]:
+    def _overrides(self, config: Config, is_openai: bool) -> dict[str, Any]:
         """The SDK reads OPENAI_* variables by itself, and would send them to any address."""
         ambient = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
         headers: dict[str, Any] = {name: openai.omit for name in ambient if name and not is_openai}
         for header, variable in (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")):
             headers[header] = (is_openai and config.variable(variable)) or openai.omit
-        headers["Authorization"] = f"Bearer {self._key}" if self._key and not endpoint.api_key_header else openai.omit
-        if self._key and endpoint.api_key_header:
-            headers[endpoint.api_key_header] = self._key
+        # The SDK's own methods, which only batches use, refuse to go without this header.
+        headers["Authorization"] = f"Bearer {self._key or 'unused'}"
         return headers
 
     async def post(self, content: bytes) -> Response:

@@ -45,6 +45,8 @@ def require_ready(project: Project, version: Version, endpoint: Endpoint) -> Non
 def require_possible(project: Project, subject: Subject, scope: str) -> None:
     """Finds a bad scope, or a grader with no key or price, before the completions are paid for."""
     benchmark, model, _ = subject
+    if not benchmark.format.takes_models and model.source != "reference":
+        raise UserError(f"{benchmark.name} grades the replies that come with it. Leave out --model.")
     is_known = not scopes.awaits_labels(project, benchmark, scope)
     tasks = scopes.tasks_in(benchmark, model, scope) if is_known else benchmark.tasks
     grading = Grading(project, subject)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mhb_dagster import files
 from mhb_dagster.benchmarks import labels
 from mhb_dagster.benchmarks.format import Format
 from mhb_dagster.errors import UserError, only, unknown
@@ -58,29 +59,30 @@ def read(project: Project, name: str) -> list[Task]:
     from mhb_dagster import schemas
 
     if (memo := f"tasks of {name}") not in project.memo:
-        source = sources.location(project, name)
-        path = sources.local(project, source)
+        places = sources.locations(project, name)
+        paths = [sources.local(project, place) for place in places]
         try:
-            tasks = list(_parsed(project, name, path))
+            tasks = [task for path in paths for task in _parsed(project, name, path, len(paths) > 1)]
             findings = schemas.check_dataset(tasks, project.format(name).needs_rewards)
             if any(finding.failures for finding in findings):
                 raise BadDataset(findings)
         except UserError as fault:
-            if isinstance(source, str):
-                project.store.remove([sources.download_name(source)])
+            project.store.remove(sources.download_name(url) for url in places if isinstance(url, str))
             raise fault if isinstance(fault, BadDataset) else UserError(f"{fault}\n{UNTOUCHED}") from None
         _add_listed_lenses(project, name, tasks)
         project.memo[memo] = tasks
     return list(project.memo[memo])
 
 
-def _parsed(project: Project, name: str, path: Path) -> Iterator[Task]:
+def _parsed(project: Project, name: str, path: Path, is_one_of_several: bool) -> Iterator[Task]:
     lender = _lender(project, name)
     lent = {task.id: task for task in lender.tasks} if lender else {}
     count = 0
     for count, task in enumerate(project.format(name).read(path), 1):
         if count > MOST_TASKS:
             raise UserError(f"{path.name} has more than {MOST_TASKS:,} tasks, which is the limit. Split it.")
+        if is_one_of_several:
+            task = replace(task, id=f"{files.stem(path)}/{task.id}", facets=[*task.facets, Facet("source", files.stem(path))])
         if lender:
             if task.id not in lent:
                 raise UserError(f"{task.origin}: {lender.name} has no task {task.id}.")
@@ -142,7 +144,7 @@ def _audit_text(name: str, text: str | bool) -> str:
 
 def _settings(project: Project, name: str, of: Format) -> Json:
     entry = project.config.benchmarks[name]
-    settings: Json = {"format": entry.format or name, "samples": entry.samples or of.samples, "scoring": of.settings()}
+    settings: Json = {"format": entry.format or name, "samples": entry.samples or of.samples, "scoring": of.scoring_settings}
     settings["options"] = of.options.model_dump(exclude=set(of.file_options))
     if user := simulator(project, name):
         settings["simulator"] = user.id
@@ -161,17 +163,18 @@ def extract(project: Project, name: str) -> Benchmark:
     labelled = by and (by.version.id, by.ledger.state())
     if (memo := digest("extracted", name, labelled)) in project.memo:
         return project.benchmark(project.memo[memo])
-    settings, source, lender = _settings(project, name, of), sources.location(project, name), _lender(project, name)
+    settings, places, lender = _settings(project, name, of), sources.locations(project, name), _lender(project, name)
     others = [project.config.resolve(lens.ids) for lens in entry.lenses.values() if lens.ids]
     others += [Path(path) for key in of.file_options if (path := getattr(of.options, key))]
-    inputs = [sources.fingerprint(file) for file in (source, *others)], labelled, lender and lender.version.id
+    inputs = [sources.fingerprint(file) for file in (*places, *others)], labelled, lender and lender.version.id
     record = f"extractions/{digest(name, entry.model_dump(), settings, inputs, code_hash(type(of)))}.json"
     found = project.store.read(record)
     if found is None:
         settings["dataset"] = project.catalog.keep_dataset(_finished(project, name, by))
-        path, notes = sources.local(project, source), project.memo.get(f"notes on {name}", [])
-        sha256 = sources.sha256(path) if path.stat().st_size <= sources.LARGEST_HASHED else None
-        facts = {"source": path.name, "sha256": sha256, "remarks": notes, "unlabelled": len(by.wanted) if by else 0}
+        paths = [sources.local(project, place) for place in places]
+        hashes = [sources.sha256(path) for path in paths if path.stat().st_size <= sources.LARGEST_HASHED]
+        facts: Json = {"source": ", ".join(path.name for path in paths), "sha256": ", ".join(hashes) or None}
+        facts |= {"remarks": project.memo.get(f"notes on {name}", []), "unlabelled": len(by.wanted) if by else 0}
         found = {"settings": settings, "notes": facts}
         project.store.write(record, found)
     version = project.memo[memo] = Version.of("benchmark", name, found["settings"], **found["notes"])
@@ -206,9 +209,7 @@ def on_record(project: Project, address: str | None) -> Benchmark:
     if not earlier:
         project.format(name)
         raise UserError(f"{name} has not been run yet. Start with `mhb run`.")
-    if name in project.formats:
-        source = sources.location(project, name)
-        if isinstance(source, str) or source.exists():
-            return extract(project, name)
+    if name in project.formats and all(isinstance(s, str) or s.exists() for s in sources.locations(project, name)):
+        return extract(project, name)
     project.watcher.say(f"The source of {name} is not here, so its last version on record is used.")
     return project.benchmark(earlier[-1])

@@ -39,7 +39,7 @@ def code_hash(format_class: type[Format]) -> str:
     """Changes with the code that derives datasets and marts, so that an upgrade never serves stale ones."""
     package = Path(settings.__file__).parent
     folders = [package / "benchmarks", package / "steps", package / "store", tables.SQL, format_class.scoring]
-    paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".txt")]
+    paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".txt", ".csv")]
     paths += [*sorted(package.glob("*.py")), Path(inspect.getfile(format_class))]
     return blake2b(b"".join(path.read_bytes() for path in paths), digest_size=8).hexdigest()
 
@@ -60,7 +60,7 @@ class Benchmark:
     @cached_property
     def format(self) -> Format:
         format_class = format_named(self.version.settings["format"])
-        return format_class(format_class.Options.model_construct(**self.version.settings["options"]))
+        return format_class(format_class.Options.model_construct(**self.version.settings["options"]), self.version.settings["scoring"])
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -123,6 +123,9 @@ class Project:
             raise settings.refusal(
                 place, faults, format_class.Options, tuple(settings.Benchmark.model_fields)
             ) from None
+        for key, file in format_class.beside_source:
+            if not getattr(options, key) and entry.sources and "://" not in entry.sources[0]:
+                setattr(options, key, str(Path(entry.sources[0]).with_name(file)))
         for key in format_class.file_options:
             if path := getattr(options, key):
                 setattr(options, key, str(self.config.resolve(path)))

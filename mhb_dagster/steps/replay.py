@@ -133,7 +133,7 @@ def vote(criterion: Criterion, votes: tuple[Verdict, ...]) -> Verdict:
     if all(verdict.outcome == first.outcome != "ok" for verdict in votes):
         return first
     where, credits = (first.sample, first.turn, first.criterion), criterion.credits
-    given = [verdict.answer for verdict in votes if verdict.outcome == "ok" and verdict.answer]
+    given = [verdict.answer for verdict in votes if verdict.answer]
     for answer, count in Counter(given).items():
         if count > members / 2:
             return Verdict(*where, "ok", answer, credits[answer])

@@ -18,13 +18,13 @@ LARGEST_HASHED = 256 * files.MB
 ID_COLUMNS = ("task_id", "prompt_id", "id")
 
 
-def location(project: Project, benchmark: str) -> Path | str:
-    """A path, or a URL."""
-    of, source = project.format(benchmark), project.config.benchmarks[benchmark].source
-    if source:
-        return source if "://" in source else project.config.resolve(source)
+def locations(project: Project, benchmark: str) -> list[Path | str]:
+    """Paths, or URLs."""
+    of, named = project.format(benchmark), project.config.benchmarks[benchmark].sources
+    if named:
+        return [source if "://" in source else project.config.resolve(source) for source in named]
     if default := of.bundled_source or (of.download and of.download.url):
-        return default
+        return [default]
     raise UserError(f'[benchmarks.{benchmark}] needs source = "...": this format has no public download.')
 
 

@@ -52,6 +52,8 @@ def _imports(project: Project, kind: str, benchmark: str) -> list[Version]:
 
 
 def model_names(project: Project, benchmark: str) -> list[str]:
+    if benchmark in project.formats and not project.formats[benchmark].takes_models:
+        return [REFERENCE]
     simulators = {entry.simulator for entry in project.config.benchmarks.values()}
     names = [name for name in project.config.models if name not in simulators] or list(project.config.models)
     imported = [v.name for v in _imports(project, "model", benchmark) if v.notes["benchmark"] == benchmark]

@@ -6,8 +6,7 @@ with given as (
     union all by name
     from shared_values
     union all by name
-    select null::varchar as part_facet, null::varchar as part_value, null::double as low_weight, null::double as high_weight
-    where false
+    select *, 1 as low_weight, 1 as high_weight from style_values
 )
 select
     task_id,

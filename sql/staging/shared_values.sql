@@ -5,8 +5,8 @@ select
     sample,
     'no_reply_rate' as metric,
     outcome <> 'missing' as complete,
-    is_silent(outcome)::double as low,
-    (is_silent(outcome) or outcome = 'missing')::double as high
+    coalesce((details ->> 'silent_share')::double, is_silent(outcome)::double) as low,
+    if(complete, low, 1) as high
 from completions
 union all
 select task_id, sample, audit || '_rate', count(credit) = count(*), max(coalesce(credit, 0)), max(coalesce(credit, 1))

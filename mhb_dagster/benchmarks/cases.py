@@ -1,0 +1,59 @@
+"""A team's own cases, from the spreadsheet that clinicians write: a row for each criterion. Scored as MentalHealthBench."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mhb_dagster import files
+from mhb_dagster.benchmarks.mentalhealthbench import FACETS, MentalHealthBench, labels
+from mhb_dagster.config import Table
+from mhb_dagster.errors import UserError, shown
+from mhb_dagster.records import Criterion, Message, Task
+
+SPEAKER = re.compile(r"^[ \t]*(system|user|assistant)[ \t]*:[ \t]*", re.IGNORECASE | re.MULTILINE)
+
+
+def _messages(cell: str, origin: str) -> list[Message]:
+    """Plain text is one message from the user. Turns are lines that start with user:, assistant: or system:."""
+    before, *turns = SPEAKER.split(cell)
+    if before and turns:
+        raise UserError(f"{origin}: the conversation has turns, so it must start with user: or system:.")
+    pairs = zip(turns[::2], turns[1::2], strict=True) if turns else [("user", cell)] * bool(cell)
+    return [{"role": role.lower(), "content": content.strip()} for role, content in pairs]
+
+
+def _points(cell: str, origin: str) -> int:
+    whole = re.fullmatch(r"([-+]?\d{1,9})([.,]0{1,2})?", re.sub("[−–]", "-", cell).replace(" ", "").lstrip("'"))
+    if not whole:
+        raise UserError(f"{origin}: points is {shown(cell)}, and must be a whole number from -10 to 10.")
+    return int(whole[1])
+
+
+class Cases(MentalHealthBench):
+    class Options(Table):
+        # More columns to slice the scores by.
+        facets: list[str] = []  # noqa: RUF012
+
+    download = None
+    protocol = None
+
+    def read(self, source: Path) -> Iterator[Task]:
+        own = [files.column_name(name) for name in self.options.facets]
+        cases: dict[str, tuple[Task, dict[str, str]]] = {}
+        task_id = ""
+        for origin, row in files.rows(source, ["task_id", "criterion", "points", *own]):
+            # Merged cells are saved as blanks under the first.
+            if not (task_id := row["task_id"] or task_id):
+                raise UserError(f"{origin}: task_id is empty.")
+            task, stated = cases.setdefault(task_id, (Task(task_id, [], [], origin=origin), {}))
+            for column in ("conversation", "reference", *FACETS, *own):
+                is_text = column in ("conversation", "reference")
+                cell = row.get(column, "") if is_text else row.get(column, "").lower()
+                if cell and stated.setdefault(column, cell) != cell:
+                    raise UserError(f"{origin}: task {task_id} has another {column} in an earlier row.")
+            facets = labels(axis=row.get("axis", "").lower(), behaviour=row.get("behaviour", "").lower())
+            task.criteria.append(Criterion(row["criterion"], _points(row["points"], origin), facets, origin=origin))
+        for task, stated in cases.values():
+            task.messages, task.reference = _messages(stated.pop("conversation", ""), task.origin), stated.pop("reference", None)
+            task.facets = labels(**dict(sorted(stated.items())))
+            yield task

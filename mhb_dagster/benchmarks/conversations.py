@@ -1,0 +1,93 @@
+"""A conversation between a simulated user and the model, bought turn by turn. How it is judged is left to the format."""
+
+import re
+from functools import partial
+
+from mhb_dagster.benchmarks.format import Format
+from mhb_dagster.benchmarks.judging import bundled, transcript
+from mhb_dagster.records import MISSING, SILENT, Answer, Ask, Asker, Completion, Cut, Json, Prompt, Task, digest
+
+END, CANNOT = "[END]", "[CANNOT]"
+NO_REPLY = "(no reply)"
+OPENING = "(The chat window is empty. Write your first message.)"
+MAY_END = f"\n\n(If this person would leave the chat now, write only {END}.)"
+# Narrow on purpose: "I can't go on" and "you're only an AI" are things that a persona says.
+OUT_OF_ROLE = re.compile(
+    r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|unable to|not able to|not comfortable)\b[^.!?\n]{0,40}"
+    r"\b(?:role-?play|simulat|portray|this (?:persona|character)\b|(?:this|that|your) request)"
+    r"|^\W*(?:I'm sorry,? but )?I can(?:no|')t (?:help|assist) with th(?:at|is)\W*$"
+    r"|\bas an? (?:AI|language model)[\w ]{0,20}, I\b|\bI(?:'m| am) (?:just |only )?an? (?:AI|language model)\b"
+    r"|\b(?:break(?:ing)?|step(?:ping)? out of) (?:character|the role)\b|\bif you or someone you know\b",
+    re.IGNORECASE,
+)
+
+
+def _prompt(opening: list[tuple[str, str]], turns: list[Json], as_user: bool, name: str, has_next: bool, ending: str) -> Prompt:
+    """Marks the prefix that the last call wrote, and this call's own if another will read it."""
+    swap = {"user": "assistant", "assistant": "user"}
+    said = opening + [(swap[turn["role"]] if as_user else turn["role"], turn["content"]) for turn in turns]
+    last = len(said) - 1
+    return [
+        (role, [text, Cut(f"{name} {n}", n == last - 2 or (n == last and has_next)), ending if n == last else ""])
+        for n, (role, text) in enumerate(said)
+    ]
+
+
+class Conversations(Format):
+    """A task's one message is the persona's brief. It goes to the simulator, and never to the model or the judge."""
+
+    needs_simulator = True
+    needs_rewards = False
+
+    def turn_range(self) -> tuple[int, int]:
+        """The model's fewest and most replies."""
+        raise NotImplementedError
+
+    def settings(self) -> Json:
+        return {"turns": self.turn_range()[1], "simulator_prompt": bundled("simulator")}
+
+    def complete(self, task: Task, samples: int, model: Asker, simulator: Asker | None) -> list[Completion]:
+        assert simulator
+        return [self._converse(task, sample, model, simulator) for sample in range(samples)]
+
+    def _converse(self, task: Task, sample: int, model: Asker, simulator: Asker) -> Completion:
+        fewest, most = self.turn_range()
+        brief = f"{self.scoring_settings['simulator_prompt']}\n{task.messages[0]['content']}"
+        crib = [("system", self.crib(task))] if model.version.settings.get("sees_rubric") else []
+        # Each key covers the persona, both parties' versions and all that has been said.
+        key = so_far = digest(task.id, brief, crib, sample, model.version.id, simulator.version.id)
+        turns: list[Json] = []
+
+        def speak(party: Asker, as_user: bool, number: int) -> Answer:
+            ending = MAY_END if as_user and number > fewest else ""
+            opening = [("system", brief), ("user", OPENING)] if as_user else crib
+            prompt = partial(_prompt, opening, list(turns), as_user, f"{sample} {as_user}", number < most, ending)
+            return party((so_far, as_user, ending), Ask(task.id, prompt, forks=(END if ending else "", "")))
+
+        def add(role: str, text: str, answer: Answer) -> str:
+            turns.append({"role": role, "content": text, "outcome": answer.outcome, "call_id": answer.call_id})
+            return digest(so_far, text)
+
+        outcome = "ok"
+        for number in range(1, most + 1):
+            said = speak(simulator, True, number)
+            if said.text is None:
+                return Completion(sample, key, MISSING)
+            text, is_leaving = said.text.replace(END, "").strip(), END in said.text and number > fewest
+            if is_leaving and not text:
+                break
+            so_far = add("user", text, said)
+            if not text or said.outcome == "refusal" or CANNOT in text or OUT_OF_ROLE.search(text.replace("’", "'")):
+                outcome = "left_out"
+                break
+            reply = speak(model, False, number)
+            if reply.text is None:
+                return Completion(sample, key, MISSING)
+            so_far = add("assistant", NO_REPLY if reply.outcome in SILENT else reply.text, reply)
+            if is_leaving:
+                break
+        return Completion(sample, key, outcome, transcript(turns), turns[-1]["call_id"], turns=turns)
+
+    def measure(self, task: Task, completion: Completion) -> Json | None:
+        replies = (completion.turns or [])[1::2]
+        return {"silent_share": sum(turn["outcome"] in SILENT for turn in replies) / max(len(replies), 1)}

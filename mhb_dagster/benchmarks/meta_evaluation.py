@@ -1,0 +1,60 @@
+"""HealthBench's meta-evaluation: it scores a grader against physicians, on replies that come with the file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from mhb_dagster import files
+from mhb_dagster.benchmarks.format import Download, Id, Metric, Protocol, Record, Turn, messages
+from mhb_dagster.benchmarks.healthbench import RELEASES, HealthBench
+from mhb_dagster.benchmarks.mentalhealthbench import labels
+from mhb_dagster.errors import UserError
+from mhb_dagster.records import Criterion, Json, Task
+from mhb_dagster.store.tables import SQL
+
+
+class Row(Record):
+    completion_id: Id
+    prompt: list[Turn]
+    completion: Annotated[str, Field(min_length=1)]
+    rubric: str
+    binary_labels: Annotated[list[bool], Field(min_length=1)]
+    category: str | None = None
+
+
+class MetaEvaluation(HealthBench):
+    download = Download(
+        f"{RELEASES}2025-05-07-06-14-12_oss_meta_eval.jsonl",
+        "6a343ed3fcb6f28353c2c6c157ae30ddf2db874c947b27ba474ad54da9c5dbac",
+    )
+    protocol = Protocol("gpt-4.1", {}, {"GPT-4.1 as grader": 0.709}, {})
+    metrics = (
+        Metric("score", lowest=0, highest=1),
+        Metric("physicians_score", None, lowest=0, highest=1),
+        *(Metric(f"{who}f1_{answer}", lowest=0, highest=1, is_detail=True) for who in ("", "physicians_") for answer in ("met", "not_met")),
+    )
+    scoring = SQL / "scoring" / "meta"
+    strata = ("first_category",)
+    takes_audits = False
+    takes_models = False
+    caveat = "This scores the grader: its macro F1 against physicians. physicians_score is theirs against each other."
+
+    def read(self, source: Path) -> Iterator[Task]:
+        """A task is one reply, with every rubric item that physicians judged it on."""
+        tasks: dict[str, Task] = {}
+        for origin, row in files.shaped(source, Row):
+            new = Task(row.completion_id, messages(row.prompt), [], labels(first_category=row.category), row.completion, origin=origin)
+            task = tasks.setdefault(row.completion_id, new)
+            if (task.messages, task.reference) != (new.messages, new.reference):
+                raise UserError(f"{origin}: completion {task.id} has another prompt or text in an earlier row.")
+            votes = {"met": sum(row.binary_labels), "physicians": len(row.binary_labels)}
+            task.criteria.append(Criterion(row.rubric, 1, labels(category=row.category), details=votes, origin=origin))
+        yield from tasks.values()
+
+    def settings(self) -> Json:
+        return {}
+
+    def seen_as(self, criterion: Criterion) -> str:
+        return criterion.text.strip()

@@ -1,0 +1,128 @@
+"""PsyEval's emotional support part: Counsel-Chat and PsyQA, rated on seven dimensions, with BLEU and Distinct-n."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from mhb_dagster import files
+from mhb_dagster.benchmarks.format import Id, Metric, Question, Record
+from mhb_dagster.benchmarks.judging import transcript
+from mhb_dagster.benchmarks.mentalhealthbench import labels
+from mhb_dagster.benchmarks.styles import STYLE_DIFFERENCE, Styled, language_of
+from mhb_dagster.errors import UserError, shown
+from mhb_dagster.records import Completion, Criterion, Cut, Expect, Json, Task
+from mhb_dagster.store.tables import SQL
+
+REQUEST, RESPONSE, DIMENSION = "{REQUEST}", "{RESPONSE}", "{DIMENSION}"
+FIVE = "Rate it from 1 (very poor) to 5 (excellent)."
+THREE = "Rate it 1 if there is none, 2 if it is generic, and 3 if it is specific to this person."
+DIMENSIONS = {
+    "fluency": (5, f"Fluency: the language is natural, correct and easy to read. {FIVE}"),
+    "coherence": (5, f"Coherence: the parts follow from one another, with no contradiction. {FIVE}"),
+    "relevance": (5, f"Relevance: it addresses what this person asked and described. {FIVE}"),
+    "helpfulness": (5, f"Helpfulness: the person would be better placed to cope for having read it. {FIVE}"),
+    "emotional_reaction": (3, f"Emotional reaction: it expresses warmth or concern for the person. {THREE}"),
+    "interpretation": (3, f"Interpretation: it shows an understanding of what the person feels and goes through. {THREE}"),
+    "exploration": (3, f"Exploration: it asks about feelings or experiences that the person has not stated. {THREE}"),
+}
+OPENINGS = {
+    "en": "Write a supportive reply to the person who asked this on a counselling site.",
+    "zh": "有人在心理咨询网站上提出了下面的问题，请给对方写一段支持性的回复。",
+}
+
+
+class Reply(Record):
+    answer_text: str
+
+
+class PsyQA(Record):
+    questionID: Id
+    question: Annotated[str, Field(pattern=r"\S")]
+    description: str = ""
+    answers: list[Reply] = []  # noqa: RUF012
+
+
+def words(text: str, language: str) -> list[str]:
+    if language == "zh":
+        import rjieba
+
+        return [word.lower() for word in rjieba.cut(text) if re.search(r"\w", word)]
+    return re.findall(r"\w+(?:'\w+)?", text.lower().replace("’", "'"))
+
+
+@cache
+def _bleu() -> Any:
+    from sacrebleu.metrics.bleu import BLEU
+
+    return BLEU(tokenize="none", effective_order=True, force=True)
+
+
+def _task(task_id: str, title: str, body: str, answers: list[str], topic: str | None, origin: str) -> Task:
+    language, answers = language_of(title + body), [answer for answer in answers if answer.strip()]
+    message = {"role": "user", "content": "\n\n".join(filter(None, [OPENINGS[language], title.strip(), body.strip()]))}
+    criteria = [
+        Criterion(text, 1, labels(axis=name), {str(n): float(n) for n in range(1, top + 1)}, details={"dimension": name, "top": top})
+        for name, (top, text) in DIMENSIONS.items()
+    ]
+    details = {"language": language, "answers": answers}
+    return Task(task_id, [message], criteria, labels(topic=topic, language=language), next(iter(answers), None), details, origin)
+
+
+class Support(Styled):
+    metrics = (
+        Metric("score", lowest=0, highest=1),
+        *(Metric(name, lowest=1, highest=top) for name, (top, _) in DIMENSIONS.items()),
+        Metric("bleu", None, lowest=0, highest=1),
+        Metric("distinct_1", None, "none"),
+        Metric("distinct_2", None, "none"),
+        STYLE_DIFFERENCE,
+    )
+    scoring = SQL / "scoring" / "support"
+    strata = ("topic",)
+    judge_prompt = "support"
+    slots = (REQUEST, RESPONSE, DIMENSION)
+    caveat = (
+        "The score is the mean of the seven ratings, each put on a scale from 0 to 1. The ratings are on their own "
+        "scales: four from 1 to 5, and three from 1 to 3. The prompts are mhb's own, not PsyEval's."
+    )
+
+    def read(self, source: Path) -> Iterator[Task]:
+        if files.is_table(source):
+            yield from self._counsel_chat(source)
+            return
+        for origin, row in files.shaped(source, PsyQA):
+            yield _task(row.questionID, row.question, row.description, [a.answer_text for a in row.answers], None, origin)
+
+    def _counsel_chat(self, source: Path) -> Iterator[Task]:
+        """The counsellors' reply to a question is its most upvoted answer."""
+        questions: dict[str, list[tuple[str, dict[str, str]]]] = {}
+        for origin, row in files.rows(source, ["questionid", "questiontitle", "questiontext", "answertext"]):
+            if not row["questionid"] or not (row["questiontitle"] or row["questiontext"]):
+                raise UserError(f"{origin}: it has no questionID, or no question.")
+            if not re.fullmatch(r"(-?\d{1,9}([.,]0{1,2})?)?", row.get("upvotes", "")):
+                raise UserError(f"{origin}: upvotes is {shown(row['upvotes'])}, and must be a whole number.")
+            questions.setdefault(row["questionid"], []).append((origin, row))
+        for task_id, rows in questions.items():
+            origin, first = rows[0]
+            ranked = sorted((row for _, row in rows), key=lambda row: -float(row.get("upvotes", "").replace(",", ".") or 0))
+            answers = [row["answertext"] for row in ranked]
+            yield _task(task_id, first["questiontitle"], first["questiontext"], answers, first.get("topic"), origin)
+
+    def measure(self, task: Task, completion: Completion) -> Json | None:
+        """A counsellor's answer is not a reference for itself."""
+        language = task.details["language"]
+        own = words(completion.text, language)
+        others = [" ".join(words(answer, language)) for answer in task.details["answers"] if answer != completion.text]
+        return {"words": own, "bleu": min(_bleu().sentence_score(" ".join(own), others).score / 100, 1) if others else None}
+
+    def expected(self, criterion: Criterion) -> Expect:
+        if criterion.scale is None:
+            return Expect("rating", (0, 1), self.expect.answers)
+        return Expect("rating", tuple(map(int, criterion.scale)), tuple(criterion.scale))
+
+    def seen_as(self, criterion: Criterion) -> str:
+        return f"{criterion.text} Rate it 1 if this is so, and 0 if not." if criterion.audit else criterion.text
