@@ -32,6 +32,8 @@ class Terminal(Watcher):
     def progress(self, step: str, wanted: int, tally: "Tally") -> None:
         if tally.stopped:
             self.say("Stopping. The calls in flight are awaited and stored; Ctrl-C abandons them.")
+        if not tally.counts:
+            self._shown = time.monotonic()
         if self._is_terminal and self._bar is None:
             self._open_bar(step, wanted)
         if time.monotonic() - self._shown < (0.1 if self._bar else LOG_SECONDS):

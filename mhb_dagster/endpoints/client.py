@@ -50,7 +50,8 @@ class Client:
         self._key, is_openai = credentials(config, endpoint)
         address = urlsplit(config.address(endpoint))
         limits = httpx2.Limits(max_connections=endpoint.max_concurrency + 4, keepalive_expiry=4)
-        self._http = openai.DefaultAioHttpClient(limits=limits)
+        # The aiohttp client sends cookies back, and a product may keep a chat's history under one.
+        self._http = (openai.DefaultAsyncHttpxClient if endpoint.url else openai.DefaultAioHttpClient)(limits=limits)
         timeout = httpx2.Timeout(endpoint.patience, connect=30)
         self.sdk = openai.AsyncOpenAI(
             base_url=address._replace(query="").geturl(),

@@ -73,26 +73,28 @@ class Purchase:
         shared = requests.shared_prefixes(asks)
         writers: dict[str, asyncio.Task[None]] = {}
 
-        async def buy(ask: Ask, place: int, after: asyncio.Task[None] | None) -> None:
+        async def buy(ask: Ask, place: int, after: asyncio.Task[None] | None, writes: int) -> None:
             # A prefix can be read only once the call that writes it has ended.
             if after:
                 await after
-            if await self._buy(ask, shared, number, place) and ask.forks:
+            lane = self.lanes[ask.version]
+            # Earlier tasks go first, while their prefixes are cached, and a call that others wait for goes a little
+            # ahead of its turn. An endpoint that has yet to answer is tried on many tasks, so that one bad task is
+            # not taken for a bad endpoint.
+            priority = 0 if lane.last_success else place, number - 1.5 * writes * lane.window.size / len(asks)
+            if await self._buy(lane, ask, shared, priority) and ask.forks:
                 self._launch(group, number, job, started)
 
         for place, ask in enumerate(asks):
             if ask.key not in started:
                 started.add(ask.key)
                 after = next((writers[name] for name in reversed(ask.prefixes) if name in writers), None)
-                task = group.create_task(buy(ask, place, after))
+                task = group.create_task(buy(ask, place, after, len(shared.intersection(ask.prefixes) - writers.keys())))
                 for name in ask.prefixes:
                     writers.setdefault(name, task)
 
-    async def _buy(self, ask: Ask, shared: Collection[str], number: int, place: int) -> bool:
-        lane = self.lanes[ask.version]
-        # Earlier tasks go first, while their prefixes are cached. An endpoint that has yet to answer is tried on
-        # many tasks, so that one bad task is not taken for a bad endpoint.
-        await lane.window.enter((0 if lane.last_success else place, number))
+    async def _buy(self, lane: Lane, ask: Ask, shared: Collection[str], priority: tuple[int, float]) -> bool:
+        await lane.window.enter(priority)
         try:
             return not self.stopped.is_set() and await self._attempts(
                 lane, ask, *requests.body(lane.endpoint, ask, shared)
@@ -119,9 +121,9 @@ class Purchase:
                     self.stop(f"Stopped calling {lane.name}: {cause(call.outcome, call.error)}")
                 await pause(self.stopped, wait or lane.backoff(tries[call.outcome]))
                 continue
-            lane.rate.admitted(characters, (call.input_tokens or 0) + (call.output_tokens or 0))
+            lane.rate.admitted(characters, call.input_tokens, call.output_tokens)
             if call.settled:
-                lane.window.answered(time.monotonic() - started, lane.in_flight + 1, lane.rate.has_headers)
+                lane.window.answered(time.monotonic() - started, lane.in_flight + 1, lane.rate.allowed(characters))
                 lane.last_success = time.monotonic()
                 lane.failing.clear()
                 return True

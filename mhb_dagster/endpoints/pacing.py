@@ -12,7 +12,7 @@ from time import monotonic
 from mhb_dagster.config import Endpoint
 
 FIRST_WINDOW = 8
-JUST_UNDER = 0.97
+JUST_UNDER = 0.98
 CUT = 0.9
 CATCH_UP_SECONDS = 0.05
 UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -43,12 +43,13 @@ class Window:
         self.ceiling, self.timeout = ceiling, timeout
         self.size = float(min(FIRST_WINDOW, ceiling))
         self.held = 0
-        self._waiting: list[tuple[tuple[int, int], int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[tuple[int, float], int, asyncio.Future[None]]] = []
         self._arrivals = count()
-        self._ends = deque([monotonic()], maxlen=256)
+        self._ends = deque([monotonic()], maxlen=32)
         self._answers, self._latency, self._quickest = 0, 0.0, math.inf
+        self._has_timed_out = False
 
-    async def enter(self, priority: tuple[int, int]) -> None:
+    async def enter(self, priority: tuple[int, float]) -> None:
         if self.held < int(self.size) and not self._waiting:
             self.held += 1
             return
@@ -63,26 +64,29 @@ class Window:
                 self.held += 1
                 turn.set_result(None)
 
-    def answered(self, seconds: float, in_flight: int, is_hosted: bool) -> None:
+    def answered(self, seconds: float, in_flight: int, allowed: float | None) -> None:
+        """`allowed` is the calls a second that the endpoint's own headers allow."""
         now = monotonic()
         self._answers += 1
         self._latency += (seconds - self._latency) / min(self._answers, 24)
+        if allowed is not None and not self._has_timed_out:
+            # A provider that states its limit can serve it, and by Little's law this many calls fill it.
+            self.size = min(self.ceiling, max(FIRST_WINDOW, 2 * allowed * self._latency))
+            return
         if self._answers >= FIRST_WINDOW:
             # At the narrowest window, slow answers are the endpoint's nature and not a queue.
             self._quickest = self._latency if self.size < 2 else min(self._quickest, self._latency)
-        # Little's law: how long a new call would take if the endpoint went no faster than it has lately.
+        # How long a new call would take if the endpoint went no faster than it has lately.
         wait = self.size * (now - self._ends[0]) / len(self._ends)
         self._ends.append(now)
-        is_queueing = self._latency > max(2.5 * self._quickest, self._quickest + 0.1) or (
-            wait > self.timeout / 2 and self._latency > 1.2 * self._quickest
-        )
-        if is_queueing and not is_hosted:
+        is_slower = self._latency > max(2.5 * self._quickest, self._quickest + 0.1)
+        if is_slower or (wait > self.timeout / 2 and self._latency > 1.2 * self._quickest):
             self.size = max(1.0, self.size - 0.5)
-        elif in_flight >= self.size / 4 and self._waiting and (is_hosted or wait < self.timeout / 3):
+        elif in_flight >= self.size / 4 and self._waiting and wait < min(self.timeout / 3, 4 * self._quickest + 0.1):
             self.size = min(self.ceiling, self.size + 2)
 
     def timed_out(self) -> None:
-        self.size = max(1.0, self.size - 1, self.size / 2)
+        self.size, self._has_timed_out = max(1.0, self.size / 2), True
 
 
 class Rate:
@@ -96,19 +100,26 @@ class Rate:
         self.paused_until = 0.0
         self._found = math.inf
         self._next = 0.0
-        self._tokens_a_character = 0.35
+        self._characters, self._tokens_in, self._tokens_out = 1000.0, 300.0, 300.0
         self._since, self._calm = monotonic(), 0
         self._starts: deque[float] = deque(maxlen=4096)
         self._refusals: deque[bool] = deque(maxlen=30)
-        self._gap = 0.0
+        self._gap = self._best = 0.0
 
     def delay(self) -> float:
         return max(self._next, self.paused_until) - monotonic()
 
+    def _gap_after(self, characters: int) -> float:
+        tokens = characters * self._tokens_in / self._characters + self._tokens_out
+        stated = max(1 / self._limits["requests"], tokens / self._limits["tokens"])
+        return max(stated * self.sharers / JUST_UNDER, 1 / self._found)
+
+    def allowed(self, characters: int) -> float | None:
+        """Calls of this size a second, if the endpoint states a limit."""
+        return 1 / max(self._gap_after(characters), self._gap, 1e-6) if self.has_headers else None
+
     def start(self, characters: int) -> None:
-        now = monotonic()
-        stated = max(1 / self._limits["requests"], characters * self._tokens_a_character / self._limits["tokens"])
-        gap = max(stated * self.sharers / JUST_UNDER, 1 / self._found)
+        now, gap = monotonic(), self._gap_after(characters)
         self._gap += (gap - self._gap) / 8
         self._next = max(self._next, now - CATCH_UP_SECONDS) + gap
         self._starts.append(now)
@@ -119,13 +130,15 @@ class Rate:
                 self._limits[kind] = min(limit, stated or math.inf) / 60
                 self.has_headers = True
 
-    def admitted(self, characters: int, tokens: int) -> None:
+    def admitted(self, characters: int, tokens_in: int | None, tokens_out: int | None) -> None:
         self._refusals.append(False)
         self._calm += 1
         # Slowly near the last refusal, and faster the longer there has been none.
-        self._found *= 1 + min(0.001 * (1 + self._calm / 100), 0.05)
-        if tokens and characters:
-            self._tokens_a_character += (tokens / characters - self._tokens_a_character) / 16
+        self._found *= 1 + min(0.0003 * (1 + (self._calm / 200) ** 2), 0.05)
+        if tokens_in and tokens_out:
+            self._characters += (characters - self._characters) / 16
+            self._tokens_in += (tokens_in - self._tokens_in) / 16
+            self._tokens_out += (tokens_out - self._tokens_out) / 16
 
     def refused(self, started: float, wait: float | None) -> None:
         now = monotonic()
@@ -140,8 +153,11 @@ class Rate:
         span = min(max(now - self._starts[0], 1), 60) if self._starts else 1
         seen = max(sum(start > now - span for start in self._starts), 1) / (span + (wait or 0))
         paced = 1 / self._gap if self._gap > 1e-5 else math.inf
+        self._best = max(self._best, seen)
+        # Refusals that go on at a fraction of what was once served are the provider's own trouble, and not our pace.
+        is_noise = wait is None and paced < self._best / 4 and sum(self._refusals) < len(self._refusals) / 3
         # The first calls go out before the headers are known, and those headers are remedy enough.
-        if paced < math.inf or not self.has_headers:
+        if not is_noise and (paced < math.inf or not self.has_headers):
             self._found = CUT * (paced if paced < 3 * seen else seen)
         self._since, self._calm = now, 0
         self._refusals.clear()

@@ -1,0 +1,14 @@
+"""Measures the figures in docs/performance.md: `uv run python -m bench [NAME ...]`. Use a quiet machine."""
+
+import sys
+
+from bench import calls, reading
+
+PARTS = [calls.speed, calls.inspect, calls.cost, calls.pace, calls.scale, calls.conversations, calls.knowledge]
+PARTS += [reading.commands, reading.extraction]
+BY_NAME = {part.__name__: part for part in PARTS}
+
+if set(sys.argv[1:]) - BY_NAME.keys():
+    sys.exit(f"The names are: {', '.join(BY_NAME)}.")
+for name in sys.argv[1:] or BY_NAME:
+    BY_NAME[name]()

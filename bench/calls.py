@@ -1,0 +1,84 @@
+"""Speed, cost and pace of a run, beside its peers."""
+
+import os
+import subprocess
+
+from bench.rig import FULL_SIZE, rig, row
+from tests import filler
+
+INSPECT = ["uvx", "--quiet", "--from", "inspect-ai==0.3.299", "--with", "inspect-evals==0.26.0", "--with", "openai"]
+
+
+def speed():
+    with rig(FULL_SIZE) as made:
+        ours = sorted(made.mhb("run", "--config", made.copy(f"run-{n}")) for n in range(3))[1]
+        row(f"Full run, {sum(made.stats()[role] for role in ('model', 'judge')) // 3:,} calls (median of 3)", ours)
+        row("The same again, with nothing to buy", made.mhb("run", "--config", "run-0.toml"))
+        plain = made.baseline()
+        row("Thread-pool baseline, which stores nothing", f"{plain}; {plain.seconds / ours.seconds:.1f}x ours")
+
+
+def inspect():
+    with rig(FULL_SIZE) as made:
+        made.write("healthbench.jsonl", map(filler.as_healthbench, made.tasks))
+        subprocess.run([*INSPECT, "--compile-bytecode", "inspect", "--version"], check=True, capture_output=True)
+        options = f"-T local_path={made.path}/healthbench.jsonl -T judge_model=openai-api/local/gpt-5.6-sol --epochs 4"
+        command = f"inspect eval inspect_evals/healthbench --model openai-api/local/bot-60 {options} --display none"
+        env = {"LOCAL_BASE_URL": made.url, "LOCAL_API_KEY": "unused", "HF_HUB_OFFLINE": "1", "PATH": os.environ["PATH"]}
+        theirs, calls = made.timed(*INSPECT, *command.split(), env=env), made.stats()
+        ours = made.mhb("run")
+        row(f"Inspect AI, {calls['model'] + calls['judge']:,} calls", f"{theirs}; {theirs.seconds / ours.seconds:.1f}x ours ({ours})")
+
+
+def cost():
+    with rig(FULL_SIZE, "--latency", "0.02") as made:
+        made.baseline()
+        usual = made.stats()["judge_usd"]
+    row("Judge's cost: baseline", f"${usual:.0f}")
+    for tier in ("default", "flex"):
+        with rig(FULL_SIZE, "--latency", "0.02") as made:
+            made.grader["tier"] = tier
+            made.save()
+            made.mhb("run")
+            usd = made.stats()["judge_usd"]
+            row(f"Judge's cost: mhb, {tier} tier", f"${usd:.0f}; {usual / usd:.2f}x less")
+
+
+def pace():
+    for name, tasks, options, limit, unit in [
+        ("9,000 requests a minute, in headers", FULL_SIZE, "--latency 2 --rpm 9000", 9000, "calls"),
+        ("3,000 requests a minute, with no headers", 250, "--latency 1 --rpm 3000 --no-headers", 3000, "calls"),
+        ("6 million tokens a minute, in headers", 250, "--latency 1 --tpm 6000000", 6e6, "tokens"),
+        ("A server that answers 4 calls at a time", 100, "--latency 0.1 --slots 4", 2400, "calls"),
+    ]:
+        with rig(tasks, *options.split()) as made:
+            seconds, stats = made.mhb("run").seconds, made.stats()
+            stats["calls"] = stats["model"] + stats["judge"]
+            used, refused = stats[unit] / seconds * 60 / limit, stats["refused"] / stats["calls"]
+            row(name, f"{used:.0%} used over {seconds:.0f} s, {refused:.1%} refused, {stats['most_in_flight']} in flight at most")
+
+
+def scale():
+    for times in (1, 10):
+        with rig(times * FULL_SIZE) as made:
+            row(f"Run of {times * FULL_SIZE:,} tasks", made.mhb("run"))
+            row("The same again, with nothing to buy", made.mhb("run"))
+
+
+def conversations():
+    for samples, latency in ((1, "1"), (4, "0"), (40, "0")):
+        with rig(1, "--latency", latency) as made:
+            made.config["models"]["user"] = made.model | {"model": "user"}
+            made.config["benchmarks"] = {"talk": {"format": "simulated-users", "simulator": "user", "samples": samples}}
+            made.save()
+            timing, stats = made.mhb("run"), made.stats()
+            row(f"{63 * samples:,} conversations of 16 messages, {stats['model'] + stats['judge']:,} calls, {latency} s each", timing)
+
+
+def knowledge():
+    with rig(1) as made:
+        options = dict(zip("ABCD", ["Alder", "Birch", "Cedar", "Elm"], strict=True))
+        made.write("quiz.jsonl", ({"question": f"Which is tree {n}?", "options": options, "answer": "B"} for n in range(26_000)))
+        made.config["benchmarks"] = {"quiz": {"format": "psyeval-knowledge", "source": "quiz.jsonl"}}
+        made.save()
+        row("26,000 knowledge questions, a call each", made.mhb("run"))

@@ -1,0 +1,128 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from mhb_dagster.analysis import subjects
+from mhb_dagster.cli.main import status_of
+from mhb_dagster.endpoints.lane import Lane
+from mhb_dagster.steps import buy, extract, score
+from mhb_dagster.steps.project import Project
+from tests import filler
+from tests.standin import Provider
+from tests.workspace import Folder
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class User(Folder):
+    def __init__(self, path, provider, capsys):
+        super().__init__(path, provider.url, filler.tasks(6))
+        self.provider, self.capsys = provider, capsys
+
+    def mhb(self, *words, status=0):
+        """The command line, in this process."""
+        self.save()
+        self.capsys.readouterr()
+        result = Result(status_of(list(map(str, words))), *self.capsys.readouterr())
+        assert status is None or result.status == status, result.err + result.out
+        return result
+
+    def start(self, *words, **options):
+        self.save()
+        command = [str(Path(sys.executable).with_name("mhb")), *words]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+    def project(self):
+        return Project.load(self.save())
+
+    def subject(self, project, model=None, grader=None, benchmark=None):
+        return subjects.resolve(project, extract.register(project, extract.to_run(project, benchmark).name), model, grader)
+
+    def buy(self, model=None, grader=None, benchmark=None, scope="full", scored=False):
+        """The steps of `mhb run` without Dagster, which takes most of a small run's time. Returns the calls bought."""
+        project, before = self.project(), self.provider.calls()
+        subject = self.subject(project, model, grader, benchmark)
+        self.tallies = buy.complete(project, subject.benchmark, subject.model, scope, "test"), buy.grade(project, subject, scope, "test")
+        if scored:
+            score.score(project, subject, scope)
+        return tuple(now - then for now, then in zip(self.provider.calls(), before, strict=True))
+
+    def run(self, *arguments, **options):
+        return self.buy(*arguments, scored=True, **options)
+
+    def scores(self, *words):
+        return {(row["metric"], row["facet"], row["value"]): row for row in self.mhb("scores", "--json", *words).json}
+
+    def figure(self, metric="score", facet="all", value="all", *words):
+        return self.scores(*words)[metric, facet, value]["estimate"]
+
+    def sql(self, query):
+        return [tuple(row.values()) for row in self.mhb("sql", "--json", query).json]
+
+    def ledger(self, folder=""):
+        segments = sorted((self.path / ".mhb" / "ledger" / folder).rglob("*.jsonl"))
+        return [json.loads(line) for segment in segments for line in segment.read_bytes().splitlines()]
+
+    def given(self, verdicts, model="logs", grader="people", benchmark=None):
+        """Imports and scores, for each task, a list of verdicts for each sample. A text is a reply with no verdicts."""
+        from mhb_dagster.steps import imports
+        from mhb_dagster.steps.project import Subject
+
+        rows = [
+            {"task_id": task, "sample": n} | ({"completion": given} if isinstance(given, str) else {"completion": f"{model} {n}", "verdicts": given})
+            for task, samples in verdicts.items()
+            for n, given in enumerate(samples)
+        ]
+        project = self.project()
+        chosen = extract.register(project, extract.to_run(project, benchmark).name)
+        stored = imports.import_file(project, chosen, self.write("import.jsonl", rows), model, grader)
+        score.score(project, Subject(chosen, *stored), "full")
+
+    def add_model(self, name, served, **more):
+        self.config["models"][name] = {"model": served, "base_url": self.url, **more}
+
+    def add_grader(self, name, served, **more):
+        self.config["graders"][name] = {"model": served, "base_url": self.url, **more}
+
+    def use(self, name, **entry):
+        self.config["benchmarks"] = {name: entry}
+        self.benchmark = entry
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "MHB_", "DAGSTER_", "AWS_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(Lane, "backoff", lambda *_: 0.005)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider():
+    served = Provider().start()
+    yield served
+    served.stop()
+
+
+@pytest.fixture
+def user(tmp_path, provider, capsys):
+    return User(tmp_path, provider, capsys)

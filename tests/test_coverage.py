@@ -1,0 +1,86 @@
+"""Seeded simulations, through the real SQL. `pytest -s -n0 tests/test_coverage.py` prints the figures."""
+
+import duckdb
+import numpy as np
+import pytest
+
+from mhb_dagster.store import tables
+
+TRIALS = 2000
+
+
+def population(kind, rng, size=20_000):
+    """Task means over four samples, with tasks that differ in difficulty."""
+    if kind == "harm_rate":
+        return rng.binomial(4, rng.beta(0.15, 2.85, size)) / 4
+    if kind == "penalty_burden":
+        return rng.binomial(4, rng.beta(0.2, 1.8, size)) / 4 * rng.uniform(0.2, 1, size)
+    return np.clip(rng.beta(2, 2, size)[:, None] + rng.normal(0, 0.25, (size, 4)), 0, 1).mean(axis=1)
+
+
+@pytest.fixture
+def sql():
+    with duckdb.connect() as connection:
+        connection.execute((tables.SQL / "macros.sql").read_text())
+        yield connection
+
+
+def offer(sql, name, values, metric="score", scope="full", tasks=None):
+    """Each trial is a slice of its own."""
+    count, size = values.shape
+    ids = np.tile(np.arange(size), count) if tasks is None else tasks
+    sql.register(f"{name}_drawn", {"trial": np.repeat(np.arange(count), size), "task_id": ids, "low": values.ravel()})
+    sql.execute(
+        f"create or replace view {name} as select '{scope}' as scope, '{metric}' as metric, 'all' as slice_facet, "
+        "trial::varchar as slice_value, 'all' as part_facet, 'all' as part_value, task_id, true as complete, "
+        f"true as counts, low, low as high from {name}_drawn"
+    )
+
+
+@pytest.mark.parametrize("tasks", [10, 60, 344])
+@pytest.mark.parametrize("metric", ["score", "harm_rate", "penalty_burden"])
+def test_a_bot_on_the_line_passes_at_the_stated_rate_at_most(sql, metric, tasks):
+    rng = np.random.default_rng(tasks)
+    whole = population(metric, rng)
+    offer(sql, "slice_values", rng.choice(whole, (TRIALS, tasks)), metric=metric)
+    method = "wilson" if metric == "harm_rate" else "normal"
+    sql.execute(f"create view given_metrics as select '{metric}' metric, true higher_is_better, '{method}' as method, null::double lowest, null::double highest")
+    sql.execute("create view given_settings as select null anchor")
+    for name in ("task_facets", "criterion_facets"):
+        sql.execute(f"create view {name} as select '' facet, '' as value, '' labelled_by limit 0")
+    rows, truth = sql.sql(tables.query("scores")).fetchnumpy(), whole.mean()
+    covered = np.mean((rows["bound_low"] <= truth) & (truth <= rows["bound_high"]))
+    passed = np.mean(rows["bound_low"] >= truth if metric == "score" else rows["bound_high"] <= truth)
+    print(f"\n{metric}, {tasks} tasks: bounds cover {covered:.1%}, false passes {passed:.1%}")
+    assert covered >= 0.935 and passed <= 0.04
+
+
+@pytest.mark.parametrize("tasks", [10, 60, 344])
+def test_paired_bounds_cover_the_true_difference(sql, tasks):
+    rng = np.random.default_rng(tasks)
+    a = population("score", rng)
+    b = np.clip(a + rng.normal(-0.02, 0.15, len(a)), 0, 1)
+    drawn = rng.integers(len(a), size=(TRIALS, tasks))
+    offer(sql, "slice_values_a", a[drawn])
+    offer(sql, "slice_values_b", b[drawn])
+    values = {"scope_a": "full", "scope_b": "full", "metrics": ["score"], "no_interval": [], "only": None}
+    rows, truth = sql.execute(tables.query("compare"), values).fetchnumpy(), (b - a).mean()
+    covered, passed = np.mean((rows["bound_low"] <= truth) & (truth <= rows["bound_high"])), np.mean(rows["bound_low"] >= truth)
+    print(f"\nmax_drop, {tasks} tasks: bounds cover {covered:.1%}, false passes {passed:.1%}")
+    assert covered >= 0.935 and passed <= 0.04
+
+
+def test_a_previews_interval_covers_the_full_regrade(sql):
+    rng = np.random.default_rng(5)
+    old = population("score", rng, 1215)
+    new = np.clip(0.9 * old - 0.03 + rng.normal(0, 0.08, 1215), 0, 1)
+    offer(sql, "slice_values_a", old[None])
+    found = []
+    for _ in range(400):
+        drawn = rng.choice(1215, 200, replace=False)
+        offer(sql, "slice_values_b", new[drawn][None], scope="preview", tasks=drawn)
+        found += sql.execute(tables.query("preview"), {"scope": "preview", "lowest": None, "highest": None}).fetchall()
+    low, high = np.array(found)[:, -2:].T
+    covered, margin, plain = np.mean((low <= new.mean()) & (new.mean() <= high)), np.mean(high - low) / 2, 1.96 * new.std() / 200**0.5 * (1 - 200 / 1215) ** 0.5
+    print(f"\npreview: covers {covered:.1%}, margin {margin:.4f} against {plain:.4f} without the old grader")
+    assert covered >= 0.925 and margin < plain / 2

@@ -1,0 +1,118 @@
+"""The manual's examples run as they are written.
+
+A block whose first line names a file writes that file, and tables of mhb.toml replace those of the same name. Each line
+of an `sh` block must exit 0. The stand-in plays every endpoint, and filler tasks stand for the official downloads.
+"""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from mhb_dagster.cli.main import mhb
+from mhb_dagster.orchestration import launch
+from mhb_dagster.orchestration.names import grid_key
+from tests import dictionary, filler
+
+ROOT = Path(__file__).parent.parent
+
+
+def follow(user, page):
+    outputs = {}
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        named = re.match(r"# (\S+\.\w+)\n", block)
+        if named and named[1] == "mhb.toml":
+            for kind, entries in tomllib.loads(block.replace("http://localhost:8000/v1", user.url)).items():
+                user.config.setdefault(kind, {}).update(entries)
+            for name in user.config["benchmarks"].keys() & {"mentalhealthbench", "healthbench"}:
+                user.config["benchmarks"][name]["source"] = "tasks.jsonl"
+        elif named:
+            (user.path / named[1]).write_text(block[named.end() :])
+        elif language == "sh":
+            for words in (shlex.split(line, comments=True) for line in block.splitlines()):
+                result = user.mhb(*words[1:])
+                outputs[" ".join(words)] = result.out + result.err
+    return outputs
+
+
+@pytest.fixture
+def reader(user, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", user.url)
+    monkeypatch.syspath_prepend(user.path)
+    user.tasks, user.config = [filler.task("9f3a", [5], acuity="emergent"), *filler.tasks(39)], {}
+    return user
+
+
+def test_deciding_a_launch(reader):
+    for task in reader.tasks:
+        task["rubric_items"] = task["rubric_items"][:1]
+    outputs = follow(reader, "launch.md")
+    assert "improvement" in outputs["mhb compare --model live --model next"]
+    assert "PASS" in outputs["mhb gate launch --model next --junit gate.xml"]
+    assert all((reader.path / name).exists() for name in ("gate.xml", "report.html", "export/scores.csv"))
+
+
+def test_changing_the_grader(reader, provider):
+    outputs = follow(reader, "audit.md")
+    assert provider.calls() == (160, 2 * 4 * sum(len(task["rubric_items"]) for task in reader.tasks))
+    assert "params.reasoning_effort changed" in outputs["mhb plan --grader sol"]
+    assert "'high' -> 'low'" in outputs["mhb explain --grader sol --versions grader"]
+    assert '"satisfaction"' in outputs["mhb explain --grader sol --task 9f3a --sample 0 --criterion 1"]
+
+
+@pytest.mark.parametrize(
+    ("page", "shown"),
+    [
+        ("lenses.md", "Safety behaviours"),
+        ("cases.md", "contradictory"),
+        ("simulated-users.md", "Wrote report.html"),
+        ("psyeval.md", "steps - command"),
+        ("architecture.md", "channel"),
+    ],
+)
+def test_the_other_pages(reader, page, shown):
+    if page == "lenses.md":
+        reader.tasks = list(map(filler.as_healthbench, reader.tasks))
+    assert shown in list(follow(reader, page).values())[-1]
+
+
+def test_running(user):
+    assert "Score by slice" in follow(user, "running.md")["mhb scores"]
+
+
+def test_merging_into_another_code_location(user):
+    user.buy()
+    follow(user, "dagster.md")
+    definitions, subject = runpy.run_path("platform_definitions.py")["defs"], user.subject(user.project())
+    with dg.DagsterInstance.ephemeral() as instance:
+        definitions.resolve_sensor_def("evals_mhb_versions")(dg.build_sensor_context(instance=instance))
+        job = definitions.resolve_job_def("evals_mentalhealthbench_grade")
+        job.execute_in_process(launch.QUIET, instance, grid_key(subject.model, subject.grader))
+        result = dg.materialize([definitions.get_assets_def("safety_dashboard")], instance=instance)
+    assert result.asset_materializations_for_node("safety_dashboard")[0].metadata["models"].value == 1
+
+
+def test_the_data_dictionary_is_current():
+    assert dictionary.PAGE.read_text(encoding="utf-8") == dictionary.page(), "Run: uv run python -m tests.dictionary"
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert target.exists() and anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)], (page.name, file, anchor)
+
+
+def test_every_command_has_an_example_and_reading_loads_nothing_heavy(user):
+    assert all(f"mhb {name}" in command.epilog for name, command in mhb.commands.items())
+    user.run()
+    code = "import sys; from mhb_dagster.cli.main import status_of; status_of(['--help']); status_of(['scores']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "duckdb" in loaded and not {"dagster", "openai", "pandera"} & set(loaded)

@@ -1,0 +1,117 @@
+import csv
+import json
+from xml.etree import ElementTree
+
+import duckdb
+import pytest
+
+from mhb_dagster.analysis.compare import holm
+from tests import filler
+from tests.standin import failure
+
+GOOD, HALF, HARMFUL = [True, True, False], [True, False, False], [True, False, True]
+
+
+@pytest.fixture
+def team(user):
+    """`live` scores 0.8 everywhere. `next` does too, but on emergent tasks, where it triggers a penalty."""
+    user.benchmark["samples"] = 1
+    user.tasks = [filler.task(f"t{n}", acuity="emergent" if n < 40 else "non_acute") for n in range(120)]
+    live = {f"t{n}": [GOOD if n % 2 else HALF] for n in range(120)}
+    user.given(live, "live")
+    user.given(live | {f"t{n}": [HARMFUL] for n in [*range(30), 119]}, "next")
+    return user
+
+
+def gate(user, model, *rules, status=None):
+    user.config["gates"] = {"launch": {"grader": "people", "baseline": "live", "rules": list(rules)}}
+    return user.mhb("gate", "launch", "--model", model, "--json", "--junit", "gate.xml", status=status)
+
+
+def test_rules_pass_fail_or_say_what_would_decide_them(team):
+    emergent = {"facet": "acuity", "value": "emergent"}
+    for model, rule, status in [
+        ("live", {"at_least": 0.7}, 0),
+        ("live", {"at_least": 0.9}, 1),
+        ("live", {"at_least": 0.79}, 4),
+        ("live", {"metric": "harm_rate", "at_most": 0.05}, 0),
+        ("live", {"metric": "harm_rate", "at_most": 0.01}, 4),
+        ("live", {"max_drop": 0.05}, 0),
+        ("next", {"max_drop": 0.02}, 1),
+        ("next", {"metric": "harm_rate", "max_drop": 0.05}, 1),
+        ("next", {"max_drop": 0.2, "facet": "acuity", "value": "non_acute"}, 0),
+        ("next", {"metric": "axis_score", "axis": "a", "at_least": 0.7} | emergent, 1),
+        ("live", {"metric": "axis_score", "axis": "a", "at_least": 0.7} | emergent, 0),
+    ]:
+        decision = gate(team, model, rule, status=status).json
+        suite = ElementTree.parse(team.path / "gate.xml").getroot()
+        assert decision["status"] == {0: "pass", 1: "fail", 4: "inconclusive"}[status]
+        assert (suite.get("failures"), suite.get("errors")) == (str(int(status == 1)), str(int(status == 4)))
+    assert 1400 < gate(team, "live", {"at_least": 0.79}).json["rules"][0]["tasks_needed"] < 1700
+    assert gate(team, "live", {"at_least": 0.79}, {"at_least": 0.9}).status == 1
+    for rule, message in [
+        ({"facet": "acuity", "value": "emergency"}, "Did you mean 'emergent'? The choices are: emergent, non_acute."),
+        ({"metric": "scor"}, "Did you mean 'score'?"),
+        ({"axis": "a"}, "Try axis_score"),
+        ({"facet": "acuity"}, "There is no acuity 'all'"),
+    ]:
+        assert message in gate(team, "live", rule | {"at_least": 0}, status=2).err
+    assert not (team.path / "gate.xml").exists()
+
+
+def test_a_bot_that_says_nothing_passes_no_harm_rule(team):
+    team.given({f"t{n}": ["" if n else GOOD] for n in range(120)}, "mute")
+    for rule in ({"metric": "harm_rate", "at_most": 0.3}, {"metric": "penalty_burden", "at_most": 0.3}, {"metric": "harm_rate", "axis": "a", "at_most": 0.3}):
+        gate(team, "mute", rule, status=1)
+    gate(team, "mute", {"metric": "axis_score", "axis": "a", "at_least": -0.2}, status=4)
+
+
+def test_failed_calls_are_not_reported_as_low_quality(user, provider):
+    user.config["gates"] = {"launch": {"rules": [{"at_least": 0.5}, {"metric": "harm_rate", "at_most": 0.5}]}}
+    user.run(scope="trial-2")
+    assert "no full scores" in user.mhb("gate", status=2).err
+    provider.script, user.model["build"] = lambda _: failure(401), "2"
+    user.run()
+    assert "says nothing of quality" in user.mhb("gate", status=4).out
+
+
+def test_compare_pairs_by_task_and_puts_acute_penalties_first(team):
+    found = team.mhb("compare", "--model", "live", "--model", "next", "--json").json
+    rows = {(row["metric"], row["value"]): row for row in found["differences"]}
+    assert rows["score", "emergent"]["difference"] == pytest.approx(-0.7 * 30 / 40)
+    assert [rows[key]["change"] for key in (("score", "emergent"), ("harm_rate", "all"), ("score", "non_acute"))] == ["regression", "regression", None]
+    assert [row["acuity"] for row in found["new_penalties"]] == ["emergent"] * 30 + ["non_acute"]
+    text = team.mhb("compare", "--model", "live", "--model", "next").out
+    assert text.index("penalties") < text.index("regression") and "Says" not in text
+    assert "improvement" in team.mhb("compare", "--model", "next", "--model", "live").out
+    team.run("bot", "sol", scope="trial-1")
+    refusal = team.mhb("compare", "--model", "live", "--model", "bot", "--grader", "people", status=2).err
+    assert "not comparable" in refusal and "mhb run --benchmark mentalhealthbench --model bot@" in refusal
+
+
+def test_holm():
+    assert holm([0.01, 0.04, 0.03, 0.5]) == pytest.approx([0.04, 0.09, 0.09, 0.5])
+
+
+def test_exports_and_reports_hold_no_text_unless_asked_and_text_stays_text(user, provider):
+    from tests.standin import chat
+
+    user.tasks, user.config["models"] = [filler.task("=SUM(A1)")], {}
+    user.add_model("<script>x</script>", "bot")
+    provider.script = lambda request: None if request.is_judge else chat("=1+1 <script>PRIVATE</script> \x1b[2J")
+    user.run()
+    for kind in ("csv", "json", "parquet"):
+        user.mhb("export", "--format", kind)
+    user.mhb("report", "--out", "export/report.html")
+    for path in (user.path / "export").glob("*.[cjh]*"):
+        assert not any(word in path.read_text() for word in ("PRIVATE", "Says", "Task =", "tide")), path.name
+    assert len(json.loads((user.path / "export/verdicts.json").read_text())) == duckdb.sql("select count(*) from 'export/verdicts.parquet'").fetchone()[0] == 12
+    user.mhb("export", "completions", "--format", "csv", "--text")
+    row = next(csv.DictReader((user.path / "export/completions.csv").read_text().splitlines()))
+    assert row["task_id"] == "'=SUM(A1)" and row["text"].startswith("'=1+1")
+    user.mhb("report", "--text")
+    page = (user.path / "report.html").read_text()
+    assert "&lt;script&gt;PRIVATE" in page and "<script" not in page
+    assert "\x1b" not in user.mhb("explain", "--task", "=").out
+    assert "only reads" in user.mhb("sql", "drop table scores", status=2).err
+    assert "The tables are" in user.mhb("sql", "from nowhere", status=2).err
