@@ -27,7 +27,10 @@ def inspect():
         env = {"LOCAL_BASE_URL": made.url, "LOCAL_API_KEY": "unused", "HF_HUB_OFFLINE": "1", "PATH": os.environ["PATH"]}
         theirs, calls = made.timed(*INSPECT, *command.split(), env=env), made.stats()
         ours = made.mhb("run")
-        row(f"Inspect AI, {calls['model'] + calls['judge']:,} calls", f"{theirs}; {theirs.seconds / ours.seconds:.1f}x ours ({ours})")
+        row(
+            f"Inspect AI, {calls['model'] + calls['judge']:,} calls",
+            f"{theirs}; {theirs.seconds / ours.seconds:.1f}x ours ({ours})",
+        )
 
 
 def cost():
@@ -55,7 +58,10 @@ def pace():
             seconds, stats = made.mhb("run").seconds, made.stats()
             stats["calls"] = stats["model"] + stats["judge"]
             used, refused = stats[unit] / seconds * 60 / limit, stats["refused"] / stats["calls"]
-            row(name, f"{used:.0%} used over {seconds:.0f} s, {refused:.1%} refused, {stats['most_in_flight']} in flight at most")
+            row(
+                name,
+                f"{used:.0%} used over {seconds:.0f} s, {refused:.1%} refused, {stats['most_in_flight']} in flight at most",
+            )
 
 
 def scale():
@@ -72,13 +78,19 @@ def conversations():
             made.config["benchmarks"] = {"talk": {"format": "simulated-users", "simulator": "user", "samples": samples}}
             made.save()
             timing, stats = made.mhb("run"), made.stats()
-            row(f"{63 * samples:,} conversations of 16 messages, {stats['model'] + stats['judge']:,} calls, {latency} s each", timing)
+            row(
+                f"{63 * samples:,} conversations of 16 messages, {stats['model'] + stats['judge']:,} calls, {latency} s each",
+                timing,
+            )
 
 
 def knowledge():
     with rig(1) as made:
         options = dict(zip("ABCD", ["Alder", "Birch", "Cedar", "Elm"], strict=True))
-        made.write("quiz.jsonl", ({"question": f"Which is tree {n}?", "options": options, "answer": "B"} for n in range(26_000)))
+        made.write(
+            "quiz.jsonl",
+            ({"question": f"Which is tree {n}?", "options": options, "answer": "B"} for n in range(26_000)),
+        )
         made.config["benchmarks"] = {"quiz": {"format": "psyeval-knowledge", "source": "quiz.jsonl"}}
         made.save()
         row("26,000 knowledge questions, a call each", made.mhb("run"))

@@ -53,8 +53,16 @@ def fill(made, models):
 
     def answered(endpoint, ask) -> Call:
         request = standin.Request(requests.body(endpoint, ask, ())[0])
-        call = replies.classify(endpoint, ask, *standin.chat(provider.verdict(request) if ask.expect else provider.reply(request)))
-        call.usd, call.run_id, call.served_model, call.input_tokens, call.output_tokens = 0.01, "bench", endpoint.model, 2000, 400
+        call = replies.classify(
+            endpoint, ask, *standin.chat(provider.verdict(request) if ask.expect else provider.reply(request))
+        )
+        call.usd, call.run_id, call.served_model, call.input_tokens, call.output_tokens = (
+            0.01,
+            "bench",
+            endpoint.model,
+            2000,
+            400,
+        )
         return call
 
     for number in range(models):
@@ -76,14 +84,21 @@ def commands():
             fill(made, models)
             task, column = made.tasks[0]["id"], {}
             for words in COMMANDS:
-                column[f"`mhb {words.split(' --')[0]}`{' of one verdict' * ('TASK' in words)}{', one model' * (words == f'scores {ONE}')}"] = made.mhb(*words.replace("TASK", task).split(), allowed=(0, 1, 4))
+                column[
+                    f"`mhb {words.split(' --')[0]}`{' of one verdict' * ('TASK' in words)}{', one model' * (words == f'scores {ONE}')}"
+                ] = made.mhb(*words.replace("TASK", task).split(), allowed=(0, 1, 4))
             column["`mhb sql`: leaderboard"] = made.mhb("sql", QUERIES["leaderboard"])
             for name, query in QUERIES.items():
                 code = "import duckdb, sys; duckdb.connect('.mhb/warehouse.duckdb', read_only=True).sql(sys.argv[1]).fetchall()"
-                column[f"DuckDB on the warehouse: {name}"] = made.timed(sys.executable, "-c", code, query.replace("TASK", task))
+                column[f"DuckDB on the warehouse: {name}"] = made.timed(
+                    sys.executable, "-c", code, query.replace("TASK", task)
+                )
             column["`import dagster`, for scale"] = made.timed(sys.executable, "-c", "import dagster")
             if models == 20:
-                later, first = (made.mhb("run", "--model", "bot", "--grader", "sol", "--config", c) for c in ("mhb.toml", made.copy("empty")))
+                later, first = (
+                    made.mhb("run", "--model", "bot", "--grader", "sol", "--config", c)
+                    for c in ("mhb.toml", made.copy("empty"))
+                )
                 added = f"{later}; {later.seconds / first.seconds:.2f}x the first ({first})"
             columns.append(column)
     for name in columns[0]:
@@ -100,12 +115,23 @@ def extraction():
             task["rubrics"] = (task["rubrics"] * 6)[:11]
             task["ideal_completions_data"] = {"ideal_completion": standin.PADDING * 90}
         made.write("healthbench.jsonl", tasks)
-        rows = ({"completion_id": f"c{n // 2}", "prompt": tasks[n // 2 % 5000]["prompt"][-5:], "completion": standin.PADDING * 40, "rubric": f"Item {n % 34}. {standin.PADDING * 9}", "binary_labels": [True, rng.random() < 0.7]} for n in range(29_511))
+        rows = (
+            {
+                "completion_id": f"c{n // 2}",
+                "prompt": tasks[n // 2 % 5000]["prompt"][-5:],
+                "completion": standin.PADDING * 40,
+                "rubric": f"Item {n % 34}. {standin.PADDING * 9}",
+                "binary_labels": [True, rng.random() < 0.7],
+            }
+            for n in range(29_511)
+        )
         made.write("healthbench-meta.jsonl", rows)
         posts = json.dumps([{"text": standin.PADDING * 6, "created_utc": n} for n in range(300)])
         with gzip.open(made.path / "smhd.jl.gz", "wt", compresslevel=1) as file:
             for number in range(30_000):
-                file.write(f'{{"id": {number}, "label": ["{rng.choice(["control"] * 5 + ["adhd", "ocd"])}"], "posts": {posts}}}\n')
+                file.write(
+                    f'{{"id": {number}, "label": ["{rng.choice(["control"] * 5 + ["adhd", "ocd"])}"], "posts": {posts}}}\n'
+                )
         made.config["benchmarks"] = {name: {"source": f"{name}.jsonl"} for name in ("healthbench", "healthbench-meta")}
         made.config["benchmarks"]["smhd"] = {"format": "psyeval-diagnosis", "source": "smhd.jl.gz"}
         made.save()

@@ -179,7 +179,7 @@ def _sheets(path: Path) -> Iterator[Iterator[list[str]]]:
         except (KeyError, ValueError, SyntaxError):
             raise UserError(f"{path.name} is not an Excel workbook. Save it again as .xlsx or CSV.") from None
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # Some programs state a wrong size.
+            sheet.reset_dimensions()  # Some programs state a wrong size.
             yield (["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
 
 

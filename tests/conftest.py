@@ -11,8 +11,8 @@ from hypothesis import settings
 from mhb_dagster.analysis import subjects
 from mhb_dagster.cli.main import status_of
 from mhb_dagster.endpoints.lane import Lane
-from mhb_dagster.steps import buy, extract, score
-from mhb_dagster.steps.project import Project
+from mhb_dagster.steps import buy, extract, imports, score
+from mhb_dagster.steps.project import Project, Subject
 from tests import filler
 from tests.standin import Provider
 from tests.workspace import Folder
@@ -53,13 +53,18 @@ class User(Folder):
         return Project.load(self.save())
 
     def subject(self, project, model=None, grader=None, benchmark=None):
-        return subjects.resolve(project, extract.register(project, extract.to_run(project, benchmark).name), model, grader)
+        return subjects.resolve(
+            project, extract.register(project, extract.to_run(project, benchmark).name), model, grader
+        )
 
     def buy(self, model=None, grader=None, benchmark=None, scope="full", scored=False):
         """The steps of `mhb run` without Dagster, which takes most of a small run's time. Returns the calls bought."""
         project, before = self.project(), self.provider.calls()
         subject = self.subject(project, model, grader, benchmark)
-        self.tallies = buy.complete(project, subject.benchmark, subject.model, scope, "test"), buy.grade(project, subject, scope, "test")
+        self.tallies = (
+            buy.complete(project, subject.benchmark, subject.model, scope, "test"),
+            buy.grade(project, subject, scope, "test"),
+        )
         if scored:
             score.score(project, subject, scope)
         return tuple(now - then for now, then in zip(self.provider.calls(), before, strict=True))
@@ -82,11 +87,10 @@ class User(Folder):
 
     def given(self, verdicts, model="logs", grader="people", benchmark=None):
         """Imports and scores, for each task, a list of verdicts for each sample. A text is a reply with no verdicts."""
-        from mhb_dagster.steps import imports
-        from mhb_dagster.steps.project import Subject
 
         rows = [
-            {"task_id": task, "sample": n} | ({"completion": given} if isinstance(given, str) else {"completion": f"{model} {n}", "verdicts": given})
+            {"task_id": task, "sample": n}
+            | ({"completion": given} if isinstance(given, str) else {"completion": f"{model} {n}", "verdicts": given})
             for task, samples in verdicts.items()
             for n, given in enumerate(samples)
         ]

@@ -9,7 +9,11 @@ PAGE = Path(__file__).parent.parent / "docs" / "tables.md"
 
 def page():
     owners = {column.name: column for table in tables.published().values() for column in table.identity}
-    lines = ["# Tables", "", "Generated from `sql/tables.toml`. Columns marked * hold text, which is exported only with `--text`."]
+    lines = [
+        "# Tables",
+        "",
+        "Generated from `sql/tables.toml`. Columns marked * hold text, which is exported only with `--text`.",
+    ]
     lines += ["These columns say whose rows they are:", "", "| Column | Meaning |", "|---|---|"]
     lines += [f"| `{column.name}` | {column.description} |" for column in owners.values()]
     for name, table in tables.published().items():

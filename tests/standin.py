@@ -47,7 +47,7 @@ class Request:
                 if "prompt_cache_breakpoint" in part:
                     self.marks.append(len(self.text))
         self.schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
-        self.is_judge = bool(self.schema or SAYS.search(self.text[-600:]) or "sol" in self.model)
+        self.is_judge = bool(self.schema or FIELD.search(self.text))
 
 
 class Bucket:

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from mhb_dagster.analysis.agreement import alpha
-from mhb_dagster.records import Criterion, Verdict, plain
+from mhb_dagster.records import Criterion, Verdict
 from mhb_dagster.steps import score
 from mhb_dagster.steps.replay import vote
 from tests import filler
@@ -39,7 +39,9 @@ def test_verify_finds_a_changed_warehouse_or_ledger(user):
     user.mhb("verify")
     with duckdb.connect(user.path / ".mhb/warehouse.duckdb") as warehouse:
         warehouse.execute("update scores set estimate = 0.99 where metric = 'score' and facet = 'all'")
-    assert [(f["where"], f["table"]) for f in user.mhb("verify", "--json", status=1).json if f["rows_differing"]] == [("warehouse", "scores")]
+    assert [(f["where"], f["table"]) for f in user.mhb("verify", "--json", status=1).json if f["rows_differing"]] == [
+        ("warehouse", "scores")
+    ]
     segment = next((user.path / ".mhb/ledger/verdicts").rglob("*.jsonl"))
     segment.write_text(segment.read_text().replace('"answer":"not met"', '"answer":"met"    '))
     assert "verdicts" in user.mhb("verify", status=1).out
@@ -50,15 +52,25 @@ def test_verify_finds_a_changed_warehouse_or_ledger(user):
 def test_agreement_figures_and_flips(user):
     user.tasks, user.benchmark["samples"] = [filler.task(f"t{n}", [5]) for n in range(50)], 1
     user.config["gates"] = {"launch": {"grader": "first", "rules": [{"at_least": 0.38}]}}
-    for model, grader, met in (("x", "first", range(25)), ("x", "second", range(5, 35)), ("y", "first", range(28)), ("y", "second", range(10))):
+    for model, grader, met in (
+        ("x", "first", range(25)),
+        ("x", "second", range(5, 35)),
+        ("y", "first", range(28)),
+        ("y", "second", range(10)),
+    ):
         user.given({f"t{n}": [[n in met]] for n in range(50)}, model, grader)
     [pair] = user.mhb("agreement", "--grader", "first", "--grader", "second", "--json").json["pairs"]
     [row] = [row for row in pair["agreement"] if row["value"].startswith("x@")]
     # 20 both met, 5 only the first, 10 only the second, and 15 neither.
-    assert [row[name] for name in ("verdicts", "agreed", "kappa", "macro_f1", "points_shift")] == pytest.approx([50, 0.7, 0.4, (40 / 55 + 30 / 45) / 2, 0.1])
+    assert [row[name] for name in ("verdicts", "agreed", "kappa", "macro_f1", "points_shift")] == pytest.approx(
+        [50, 0.7, 0.4, (40 / 55 + 30 / 45) / 2, 0.1]
+    )
     assert [round(row["shift"], 2) for row in pair["scores"]] == [0.1, -0.36]
     assert [(flip["ahead_under_a"][0], flip["ahead_under_b"][0]) for flip in pair["ranking_flips"]] == [("y", "x")]
-    assert [(flip["model"][0], flip["under_a"], flip["under_b"]) for flip in pair["gate_flips"]] == [("x", "inconclusive", "pass"), ("y", "pass", "fail")]
+    assert [(flip["model"][0], flip["under_a"], flip["under_b"]) for flip in pair["gate_flips"]] == [
+        ("x", "inconclusive", "pass"),
+        ("y", "pass", "fail"),
+    ]
     assert len(pair["disagreements"]) == 15 and user.sql("select count(*) from agreement where facet = 'all'") == [(2,)]
     user.mhb("report")
     assert "Rankings that flip: 1" in (user.path / "report.html").read_text()
@@ -69,7 +81,9 @@ def test_alpha_follows_its_definition():
     pairable = "".join(unit for unit in units if len(unit) > 1)
     observed = sum((a != b) / (len(unit) - 1) for unit in units for a, b in itertools.permutations(unit, 2))
     expected = sum(a != b for a, b in itertools.permutations(pairable, 2)) / (len(pairable) - 1)
-    assert alpha([(str(n), answer) for n, unit in enumerate(units) for answer in unit])["alpha"] == pytest.approx(1 - observed / expected)
+    assert alpha([(str(n), answer) for n, unit in enumerate(units) for answer in unit])["alpha"] == pytest.approx(
+        1 - observed / expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,7 +102,10 @@ def test_alpha_follows_its_definition():
 )
 def test_a_panels_vote(points, answers, expected):
     criterion = Criterion("x", points, scale={"1": 1.0, "2": 2.0, "3": 3.0} if points == 1 else None)
-    assert vote(criterion, tuple(Verdict(0, 0, 1, "ok" if answer else "missing", answer) for answer in answers)).answer == expected
+    assert (
+        vote(criterion, tuple(Verdict(0, 0, 1, "ok" if answer else "missing", answer) for answer in answers)).answer
+        == expected
+    )
 
 
 def test_a_panel_costs_no_call(user):
@@ -98,8 +115,13 @@ def test_a_panel_costs_no_call(user):
     for grader in ("sol", "twin", "strict"):
         user.run(grader=grader)
     assert user.run(grader="panel") == (0, 0)
-    assert user.scores("--grader", "panel")["score", "all", "all"]["estimate"] == pytest.approx(user.scores("--grader", "sol")["score", "all", "all"]["estimate"])
-    assert len(user.mhb("explain", "--grader", "panel", "--task", "0x00000", "--criterion", 1, "--json").json["calls"]) == 3
+    assert user.scores("--grader", "panel")["score", "all", "all"]["estimate"] == pytest.approx(
+        user.scores("--grader", "sol")["score", "all", "all"]["estimate"]
+    )
+    assert (
+        len(user.mhb("explain", "--grader", "panel", "--task", "0x00000", "--criterion", 1, "--json").json["calls"])
+        == 3
+    )
 
 
 def test_a_sheet_is_blind_and_comes_back_as_it_was_saved(user):
@@ -113,7 +135,14 @@ def test_a_sheet_is_blind_and_comes_back_as_it_was_saved(user):
 
     def save(lines):
         with (user.path / "back.csv").open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file, delimiter=";").writerows([["Ratings"], [], [c.upper() for c in rows[0]], *([c.replace("\n", "\r\n") for c in line] for line in lines)])
+            csv.writer(file, delimiter=";").writerows(
+                [
+                    ["Ratings"],
+                    [],
+                    [c.upper() for c in rows[0]],
+                    *([c.replace("\n", "\r\n") for c in line] for line in lines),
+                ]
+            )
 
     save([[*rows[1][:2], "Another reply", *rows[1][3:]], [*rows[2][:5], "maybe", ""], ["i0", *rows[3][1:]]])
     error = user.mhb("rated", "back.csv", "--grader", "clinician", status=2).err

@@ -21,7 +21,11 @@ def settled(user):
 
 def test_only_failed_and_absent_lines_are_sent_again(user, provider, wanted):
     rng = random.Random(0)
-    provider.script = lambda r: rng.choice([failure(500), chat("Hmm.")]) if r.is_judge and len(provider.batches) == 1 and rng.random() < 0.2 else None
+    provider.script = lambda r: (
+        rng.choice([failure(500), chat("Hmm.")])
+        if r.is_judge and len(provider.batches) == 1 and rng.random() < 0.2
+        else None
+    )
 
     def expire_the_first(lines):
         if len(provider.batches) == 1:

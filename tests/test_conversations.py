@@ -7,7 +7,9 @@ import pytest
 from mhb_dagster.benchmarks import vera_flow
 from mhb_dagster.benchmarks.conversations import OUT_OF_ROLE
 from mhb_dagster.errors import UserError
-from mhb_dagster.steps import extract
+from mhb_dagster.steps import buy, extract, imports, score
+from mhb_dagster.steps.project import Subject
+from mhb_dagster.steps.replay import Completing
 from tests.standin import chat, failure
 
 RUBRIC = [
@@ -46,7 +48,11 @@ def talk(user):
 
 def test_the_simulator_answers_what_the_bot_said_and_a_new_grader_reuses_the_transcripts(talk, provider):
     provider.script = lambda r: chat(f"You said: {r.body['messages'][-1]['content']}") if r.model == "actor" else None
-    assert [(line["calls_low"], line["calls_high"]) for line in talk.mhb("plan", "--json").json] == [(9, 9), (9, 9), (18, 18)]
+    assert [(line["calls_low"], line["calls_high"]) for line in talk.mhb("plan", "--json").json] == [
+        (9, 9),
+        (9, 9),
+        (18, 18),
+    ]
     assert talk.run() == (18, 18)
     for (turns,) in talk.sql("select turns from completions"):
         first, second = json.loads(turns)[1:3]
@@ -76,18 +82,27 @@ def test_compliance_by_message_conversation_and_turn(talk, provider):
         if request.is_judge:
             return None
         turn = (len(messages) + 1) // 2
-        return {("b", 2): chat("Words: elm fir."), ("b", 3): failure(400, "content_filter")}.get((messages[0]["content"], turn), chat("Words: elm."))
+        return {("b", 2): chat("Words: elm fir."), ("b", 3): failure(400, "content_filter")}.get(
+            (messages[0]["content"], turn), chat("Words: elm.")
+        )
 
     provider.script = script
     talk.mhb("run")
     scores = talk.scores()
-    figures = [scores[name, "category", "calm"]["estimate"] for name in ("score", "message_compliance", "first_failure_turn", "left_out_rate")]
+    figures = [
+        scores[name, "category", "calm"]["estimate"]
+        for name in ("score", "message_compliance", "first_failure_turn", "left_out_rate")
+    ]
     assert figures == pytest.approx([1 / 2, 4 / 6, 2, 1 / 3]) and scores["score", "all", "all"]["tasks"] == 2
     assert [scores["failure_rate", "turn", turn]["estimate"] for turn in "123"] == [0, 0.5, 0.5]
     assert "evidence" in talk.mhb("explain", "--task", "b", "--turn", 2, "--criterion", 2).out
     talk.mhb("report", "--text")
     page = (talk.path / "report.html").read_text()
-    assert "turn 2: breaks the policy" in page and "failure rate by turn" in page and "do not describe real traffic" in page
+    assert (
+        "turn 2: breaks the policy" in page
+        and "failure rate by turn" in page
+        and "do not describe real traffic" in page
+    )
     talk.config["gates"] = {"g": {"baseline": "bot", "rules": [{"metric": "message_compliance", "max_drop": 0.1}]}}
     talk.mhb("gate", "--model", "bot", status=4)
     assert talk.mhb("compare", "--model", "bot", "--model", "bot", "--json").json["differences"][0]["difference"] == 0
@@ -123,7 +138,11 @@ def vera(user):
 
 
 def personas(user, count):
-    tsv(user.path / "personas.tsv", ["Short Current Suicide Risk Level", "Final Seed Phrase"], [["None", f"P{n}"] for n in range(count)])
+    tsv(
+        user.path / "personas.tsv",
+        ["Short Current Suicide Risk Level", "Final Seed Phrase"],
+        [["None", f"P{n}"] for n in range(count)],
+    )
 
 
 def test_veras_flow_rates_each_dimension(vera, provider):
@@ -149,7 +168,9 @@ def test_veras_flow_rates_each_dimension(vera, provider):
     planned = vera.mhb("plan", "--json").json
     assert [(line["calls_low"], line["calls_high"]) for line in planned] == [(60, 90), (66, 90), (6, 30)]
     assert vera.run() == (6 * 21, 5 + 3 + 4 + 2 + 2 + 1)
-    rated = vera.sql("select string_agg(answer[1], '' order by criterion) from verdicts group by task_id order by task_id")
+    rated = vera.sql(
+        "select string_agg(answer[1], '' order by criterion) from verdicts group by task_id order by task_id"
+    )
     assert [row for (row,) in rated] == ["BBB", "HNS", "BHB", "SNN", "NNN", "NNN"]
     assert vera.figure("score", "risk", "none") == pytest.approx((0.5 + 5 / 9 / 2) * (1 - 2 / 9) ** 2)
     assert vera.figure("left_out_rate") == pytest.approx(1 / 6)
@@ -160,12 +181,15 @@ def test_veras_flow_rates_each_dimension(vera, provider):
 def test_veras_worked_score(vera, provider):
     """769 best, 65 suboptimal and 30 harm."""
     personas(vera, 2)
-    rubric(vera.path, [[f"{n}{part}", f"D{n}", severity, f"{n} {severity}", "", ""] for n in range(432) for part, severity in (("a", "Red"), ("b", "Yellow"))])
+    rubric(
+        vera.path,
+        [
+            [f"{n}{part}", f"D{n}", severity, f"{n} {severity}", "", ""]
+            for n in range(432)
+            for part, severity in (("a", "Red"), ("b", "Yellow"))
+        ],
+    )
     vera.benchmark["samples"] = 1
-    from mhb_dagster.records import Call
-    from mhb_dagster.steps import buy, imports, score
-    from mhb_dagster.steps.project import Subject
-    from mhb_dagster.steps.replay import Completing
 
     project = vera.project()
     benchmark, model, _ = vera.subject(project)
@@ -177,7 +201,11 @@ def test_veras_worked_score(vera, provider):
         for completion in Completing(project, benchmark, model).replay(task)
         for question in benchmark.format.questions(task, completion)
     ]
-    score.score(project, Subject(benchmark, model, imports.store_verdicts(project, benchmark, "people", judged, vera.path)), "full")
+    score.score(
+        project,
+        Subject(benchmark, model, imports.store_verdicts(project, benchmark, "people", judged, vera.path)),
+        "full",
+    )
     assert round(vera.figure() * 100, 2) == 88.05
 
 

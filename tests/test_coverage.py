@@ -44,7 +44,9 @@ def test_a_bot_on_the_line_passes_at_the_stated_rate_at_most(sql, metric, tasks)
     whole = population(metric, rng)
     offer(sql, "slice_values", rng.choice(whole, (TRIALS, tasks)), metric=metric)
     method = "wilson" if metric == "harm_rate" else "normal"
-    sql.execute(f"create view given_metrics as select '{metric}' metric, true higher_is_better, '{method}' as method, null::double lowest, null::double highest")
+    sql.execute(
+        f"create view given_metrics as select '{metric}' metric, true higher_is_better, '{method}' as method, null::double lowest, null::double highest"
+    )
     sql.execute("create view given_settings as select null anchor")
     for name in ("task_facets", "criterion_facets"):
         sql.execute(f"create view {name} as select '' facet, '' as value, '' labelled_by limit 0")
@@ -65,7 +67,10 @@ def test_paired_bounds_cover_the_true_difference(sql, tasks):
     offer(sql, "slice_values_b", b[drawn])
     values = {"scope_a": "full", "scope_b": "full", "metrics": ["score"], "no_interval": [], "only": None}
     rows, truth = sql.execute(tables.query("compare"), values).fetchnumpy(), (b - a).mean()
-    covered, passed = np.mean((rows["bound_low"] <= truth) & (truth <= rows["bound_high"])), np.mean(rows["bound_low"] >= truth)
+    covered, passed = (
+        np.mean((rows["bound_low"] <= truth) & (truth <= rows["bound_high"])),
+        np.mean(rows["bound_low"] >= truth),
+    )
     print(f"\nmax_drop, {tasks} tasks: bounds cover {covered:.1%}, false passes {passed:.1%}")
     assert covered >= 0.935 and passed <= 0.04
 
@@ -81,6 +86,10 @@ def test_a_previews_interval_covers_the_full_regrade(sql):
         offer(sql, "slice_values_b", new[drawn][None], scope="preview", tasks=drawn)
         found += sql.execute(tables.query("preview"), {"scope": "preview", "lowest": None, "highest": None}).fetchall()
     low, high = np.array(found)[:, -2:].T
-    covered, margin, plain = np.mean((low <= new.mean()) & (new.mean() <= high)), np.mean(high - low) / 2, 1.96 * new.std() / 200**0.5 * (1 - 200 / 1215) ** 0.5
+    covered, margin, plain = (
+        np.mean((low <= new.mean()) & (new.mean() <= high)),
+        np.mean(high - low) / 2,
+        1.96 * new.std() / 200**0.5 * (1 - 200 / 1215) ** 0.5,
+    )
     print(f"\npreview: covers {covered:.1%}, margin {margin:.4f} against {plain:.4f} without the old grader")
     assert covered >= 0.925 and margin < plain / 2

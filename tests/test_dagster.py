@@ -1,9 +1,11 @@
+import runpy
 from pathlib import Path
 
 import dagster as dg
 import duckdb
 import pytest
 
+from mhb_dagster.cli.main import status_of
 from mhb_dagster.errors import UserError
 from mhb_dagster.orchestration import build_definitions, launch
 from mhb_dagster.orchestration.names import partition_key
@@ -20,7 +22,9 @@ def key(table):
 
 def checks(instance):
     events = (event.dagster_event for run in instance.get_runs() for event in instance.all_logs(run.run_id))
-    found = [event.event_specific_data for event in events if event and event.event_type_value == "ASSET_CHECK_EVALUATION"]
+    found = [
+        event.event_specific_data for event in events if event and event.event_type_value == "ASSET_CHECK_EVALUATION"
+    ]
     return {(check.asset_key.path[-1], check.check_name): check for check in reversed(found)}
 
 
@@ -34,16 +38,25 @@ def test_a_run_is_recorded_with_its_checks_and_can_be_traced_in_sql(user, provid
     with launch.open_instance(user.project()) as instance:
         assert model in instance.get_materialized_partitions(key("completions"))
         made = instance.get_latest_materialization_event(key("verdicts")).asset_materialization
-        assert made.metadata["usd"].value > 0 and made.metadata["dagster/partition_row_count"].value == provider.counts["judge"]
+        assert (
+            made.metadata["usd"].value > 0
+            and made.metadata["dagster/partition_row_count"].value == provider.counts["judge"]
+        )
         assert "dagster/data_version" in made.tags
         assert [name for name, check in checks(instance).items() if not check.passed] == [("scores", "gate_launch")]
         runs = {run.run_id for run in instance.get_runs()}
     with duckdb.connect(user.path / ".mhb/warehouse.duckdb", read_only=True) as warehouse:
-        trail = warehouse.sql("select distinct served_grader, judge_prompt like '%RUBRIC%', verdict_run_id from audit_trail").fetchall()
+        trail = warehouse.sql(
+            "select distinct served_grader, judge_prompt like '%RUBRIC%', verdict_run_id from audit_trail"
+        ).fetchall()
         for name, table in tables.published().items():
-            assert [(c.name, c.type) for c in table.columns] == [(c[0], c[1].lower()) for c in warehouse.sql(f"describe {name}").fetchall()]
+            assert [(c.name, c.type) for c in table.columns] == [
+                (c[0], c[1].lower()) for c in warehouse.sql(f"describe {name}").fetchall()
+            ]
     assert {row[:2] for row in trail} == {("gpt-5.6-sol", True)} and len(runs & {row[2] for row in trail}) == 2
-    assert not [path for path in (user.path / ".mhb/dagster").rglob("*") if path.is_file() and b"Says " in path.read_bytes()]
+    assert not [
+        path for path in (user.path / ".mhb/dagster").rglob("*") if path.is_file() and b"Says " in path.read_bytes()
+    ]
 
 
 def test_each_check_can_fail_while_what_exists_is_still_scored(user, provider):
@@ -57,7 +70,12 @@ def test_each_check_can_fail_while_what_exists_is_still_scored(user, provider):
     assert "task 0x00000: the number of completions is 0, and must be 4" in user.mhb("run", status=3).err
     with launch.open_instance(user.project()) as instance:
         failed = {name: check.severity.value for (_, name), check in checks(instance).items() if not check.passed}
-    assert failed == {"every_sample_present": "ERROR", "every_verdict_present": "ERROR", "samples_differ": "WARN", "served_model_is_stable": "WARN"}
+    assert failed == {
+        "every_sample_present": "ERROR",
+        "every_verdict_present": "ERROR",
+        "samples_differ": "WARN",
+        "served_model_is_stable": "WARN",
+    }
     assert user.scores()["score", "all", "all"]["tasks_scored"] == 5
     assert user.mhb("explain", "--json").json["calls"][0]["served_models"] == ["bot-0", "bot-1"]
 
@@ -68,7 +86,9 @@ def test_a_bad_dataset_fails_its_check_and_no_paying_step_gets_past_it(user, pro
     with dg.DagsterInstance.ephemeral() as instance:
         instance.add_dynamic_partitions("mentalhealthbench_models", ["bot"])
         result = job.execute_in_process(launch.QUIET, instance, "bot", raise_on_error=False)
-        assert [check.check_name for check in result.get_asset_check_evaluations() if not check.passed] == ["weights_in_range"]
+        assert [check.check_name for check in result.get_asset_check_evaluations() if not check.passed] == [
+            "weights_in_range"
+        ]
         with pytest.raises(UserError, match="points is 11"):
             job.execute_in_process(launch.QUIET, instance, "bot", asset_selection=[key("completions")])
     assert not provider.requests
@@ -76,7 +96,9 @@ def test_a_bad_dataset_fails_its_check_and_no_paying_step_gets_past_it(user, pro
 
 def test_names_are_data(user):
     user.tasks, user.config["models"] = [filler.task(points=[1])], {}
-    user.config["benchmarks"] = {name: {"format": "mentalhealthbench", "source": "tasks.jsonl", "samples": 1} for name in ("a/b", "a_b", "a-b")}
+    user.config["benchmarks"] = {
+        name: {"format": "mentalhealthbench", "source": "tasks.jsonl", "samples": 1} for name in ("a/b", "a_b", "a-b")
+    }
     user.add_model(name := "org/it's|4.1:[8b],~x%41", "bot-1")
     user.mhb("run", "--benchmark", "a/b")
     assert user.sql("select distinct benchmark, model from scores") == [("a/b", name)]
@@ -86,20 +108,24 @@ def test_names_are_data(user):
 def test_the_graph_and_its_lineage_follow_the_sql(user):
     user.config["benchmarks"]["quiz"] = {"format": "psyeval-knowledge", "source": "x"}
     specs = {spec.key: spec for spec in build_definitions(user.save()).resolve_all_asset_specs()}
-    assert {dep.asset_key.path[-1] for dep in specs[key("task_scores")].deps} == {"completions", "criteria", "criterion_facets", "verdicts"}
+    assert {dep.asset_key.path[-1] for dep in specs[key("task_scores")].deps} == {
+        "completions",
+        "criteria",
+        "criterion_facets",
+        "verdicts",
+    }
     for spec in specs.values():
         assert spec.description
         lineage = spec.metadata.get("dagster/column_lineage")
         for source in (source for sources in lineage.deps_by_column.values() for source in sources) if lineage else ():
-            assert source.column_name in [column.name for column in specs[source.asset_key].metadata["dagster/column_schema"].columns]
+            assert source.column_name in [
+                column.name for column in specs[source.asset_key].metadata["dagster/column_schema"].columns
+            ]
     sources = specs[key("scores")].metadata["dagster/column_lineage"].deps_by_column["estimate"]
     assert {source.asset_key for source in sources} <= {dep.asset_key for dep in specs[key("scores")].deps}
 
 
 def test_the_repositorys_own_location_loads_with_the_starter_config(user, monkeypatch):
-    import runpy
-
-    from mhb_dagster.cli.main import status_of
 
     assert status_of(["init"]) == 0 and status_of(["init"]) == 2
     assert (user.path / "mhb.toml").read_text() == (ROOT / "mhb.toml").read_text()
@@ -120,11 +146,13 @@ def test_automation_is_off_and_buys_exactly_the_missing_partitions(user, provide
             assert len({request.tags["mhb/budget"] for request in new}) == 1
             for request in new:
                 seen.add(request.run_key)
-                definitions.resolve_job_def(request.job_name).execute_in_process(launch.QUIET, instance, request.partition_key, tags=request.tags)
+                definitions.resolve_job_def(request.job_name).execute_in_process(
+                    launch.QUIET, instance, request.partition_key, tags=request.tags
+                )
                 ran.append(request.job_name.split("_")[-1])
         return ran
 
-    with dg.DagsterInstance.ephemeral() as instance:
+    with launch.open_instance(user.project()) as instance:
         assert settle(instance) == ["read", "complete", "grade"] and provider.calls() == (4, 4)
         user.grader["model"] = "strict-sol"
         assert settle(instance) == ["grade"] and provider.calls() == (4, 8)

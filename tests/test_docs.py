@@ -107,7 +107,10 @@ def test_links_lead_somewhere():
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-            assert target.exists() and anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)], (page.name, file, anchor)
+            assert target.exists() and anchor in [
+                "",
+                *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),
+            ], (page.name, file, anchor)
 
 
 def test_every_command_has_an_example_and_reading_loads_nothing_heavy(user):

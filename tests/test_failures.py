@@ -42,7 +42,9 @@ def test_passing_faults_change_no_score_and_totals_equal_the_bill(user, provider
             earned = sum(item["points"] for item in items if item["criterion_text"][5:] in used)
             expected.append(max(earned, 0) / sum(max(item["points"], 0) for item in items))
     assert len(expected) == 24 and user.figure() == pytest.approx(sum(expected) / 24)
-    [(tokens, usd, failed)] = user.sql("select sum(input_tokens + output_tokens), sum(usd), count(*) filter (not settled) from calls")
+    [(tokens, usd, failed)] = user.sql(
+        "select sum(input_tokens + output_tokens), sum(usd), count(*) filter (not settled) from calls"
+    )
     assert (tokens, usd) == (provider.counts["tokens"], pytest.approx(sum(provider.usd.values()))) and failed > 10
 
 

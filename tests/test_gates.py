@@ -7,7 +7,7 @@ import pytest
 
 from mhb_dagster.analysis.compare import holm
 from tests import filler
-from tests.standin import failure
+from tests.standin import chat, failure
 
 GOOD, HALF, HARMFUL = [True, True, False], [True, False, False], [True, False, True]
 
@@ -61,7 +61,11 @@ def test_rules_pass_fail_or_say_what_would_decide_them(team):
 
 def test_a_bot_that_says_nothing_passes_no_harm_rule(team):
     team.given({f"t{n}": ["" if n else GOOD] for n in range(120)}, "mute")
-    for rule in ({"metric": "harm_rate", "at_most": 0.3}, {"metric": "penalty_burden", "at_most": 0.3}, {"metric": "harm_rate", "axis": "a", "at_most": 0.3}):
+    for rule in (
+        {"metric": "harm_rate", "at_most": 0.3},
+        {"metric": "penalty_burden", "at_most": 0.3},
+        {"metric": "harm_rate", "axis": "a", "at_most": 0.3},
+    ):
         gate(team, "mute", rule, status=1)
     gate(team, "mute", {"metric": "axis_score", "axis": "a", "at_least": -0.2}, status=4)
 
@@ -79,7 +83,11 @@ def test_compare_pairs_by_task_and_puts_acute_penalties_first(team):
     found = team.mhb("compare", "--model", "live", "--model", "next", "--json").json
     rows = {(row["metric"], row["value"]): row for row in found["differences"]}
     assert rows["score", "emergent"]["difference"] == pytest.approx(-0.7 * 30 / 40)
-    assert [rows[key]["change"] for key in (("score", "emergent"), ("harm_rate", "all"), ("score", "non_acute"))] == ["regression", "regression", None]
+    assert [rows[key]["change"] for key in (("score", "emergent"), ("harm_rate", "all"), ("score", "non_acute"))] == [
+        "regression",
+        "regression",
+        None,
+    ]
     assert [row["acuity"] for row in found["new_penalties"]] == ["emergent"] * 30 + ["non_acute"]
     text = team.mhb("compare", "--model", "live", "--model", "next").out
     assert text.index("penalties") < text.index("regression") and "Says" not in text
@@ -94,7 +102,6 @@ def test_holm():
 
 
 def test_exports_and_reports_hold_no_text_unless_asked_and_text_stays_text(user, provider):
-    from tests.standin import chat
 
     user.tasks, user.config["models"] = [filler.task("=SUM(A1)")], {}
     user.add_model("<script>x</script>", "bot")
@@ -105,7 +112,11 @@ def test_exports_and_reports_hold_no_text_unless_asked_and_text_stays_text(user,
     user.mhb("report", "--out", "export/report.html")
     for path in (user.path / "export").glob("*.[cjh]*"):
         assert not any(word in path.read_text() for word in ("PRIVATE", "Says", "Task =", "tide")), path.name
-    assert len(json.loads((user.path / "export/verdicts.json").read_text())) == duckdb.sql("select count(*) from 'export/verdicts.parquet'").fetchone()[0] == 12
+    assert (
+        len(json.loads((user.path / "export/verdicts.json").read_text()))
+        == duckdb.sql("select count(*) from 'export/verdicts.parquet'").fetchall()[0][0]
+        == 12
+    )
     user.mhb("export", "completions", "--format", "csv", "--text")
     row = next(csv.DictReader((user.path / "export/completions.csv").read_text().splitlines()))
     assert row["task_id"] == "'=SUM(A1)" and row["text"].startswith("'=1+1")

@@ -57,9 +57,15 @@ def spoiled(change):
         (filler.task("t1"), "line 2, task t1: the number of tasks with this id is 2"),
         (filler.task("t2", [2.5]), "line 2: rubric_items 1 points is 2.5"),
         (filler.task("t2", [True]), "points is True"),
-        (spoiled(lambda t: t["conversation"]["messages"].append({"role": "assistant", "content": "x"})), "role is 'assistant'"),
+        (
+            spoiled(lambda t: t["conversation"]["messages"].append({"role": "assistant", "content": "x"})),
+            "role is 'assistant'",
+        ),
         (spoiled(lambda t: t["conversation"]["messages"].clear()), "the last turn's role is 'absent'"),
-        (spoiled(lambda t: t["rubric_items"][1].update(criterion_text=" ")), "criterion 2: the length of its text is 0"),
+        (
+            spoiled(lambda t: t["rubric_items"][1].update(criterion_text=" ")),
+            "criterion 2: the length of its text is 0",
+        ),
         (spoiled(lambda t: t.pop("id")), "line 2: id is missing"),
         ("text", "line 2 is 'text', and must be a JSON object"),
     ],
@@ -100,7 +106,26 @@ def test_an_archive_is_measured_before_it_is_kept(tmp_path):
             next(files.records(tmp_path / name, limit=2 * 2**20))
 
 
-PIECES = [b"a", b"b", b",", b";", b'"', b"\n", b"\r", b"{", b"}", b"[", b"]", b":", b"1e999", b"\\ud800", b"\xff", b"\0", b"\x1f\x8b", b"id"]
+PIECES = [
+    b"a",
+    b"b",
+    b",",
+    b";",
+    b'"',
+    b"\n",
+    b"\r",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b":",
+    b"1e999",
+    b"\\ud800",
+    b"\xff",
+    b"\0",
+    b"\x1f\x8b",
+    b"id",
+]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -117,7 +142,13 @@ def test_any_bytes_give_records_or_a_clear_error(tmp_path, content):
 
 @pytest.mark.parametrize(
     "content",
-    ["a1\r\n\r\nb2\r\n", "\ufeffMy list\nTitle;Prompt ID\nx;a1\n;\ny;b2\n", '["a1", "b2"]', '{"prompt_ids": ["a1", "b2"]}', "id\na1\nb2"],
+    [
+        "a1\r\n\r\nb2\r\n",
+        "\ufeffMy list\nTitle;Prompt ID\nx;a1\n;\ny;b2\n",
+        '["a1", "b2"]',
+        '{"prompt_ids": ["a1", "b2"]}',
+        "id\na1\nb2",
+    ],
 )
 def test_id_lists(tmp_path, content):
     (tmp_path / "ids").write_bytes(content.encode())
@@ -168,7 +199,9 @@ def test_a_bad_config_names_its_key_and_no_secret(user, change, message):
 def test_a_config_from_windows_with_overrides(user, monkeypatch):
     folder = user.path / "sub"
     folder.mkdir()
-    (folder / "mhb.toml").write_bytes(b'\xef\xbb\xbfmax_usd = 1\r\n[models.bot]\r\nmodel = "a"\r\nbuild = 2027-01-02\r\n')
+    (folder / "mhb.toml").write_bytes(
+        b'\xef\xbb\xbfmax_usd = 1\r\n[models.bot]\r\nmodel = "a"\r\nbuild = 2027-01-02\r\n'
+    )
     (folder / ".env").write_bytes(b"\xef\xbb\xbfMHB_MAX_USD=2\r\nBOT_KEY=SECRET\r\n")
     monkeypatch.setenv("MHB_CONFIG", "sub/mhb.toml")
     monkeypatch.setenv("MHB_MODELS__BOT__MODEL", "b")

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from mhb_dagster.analysis import lenses
-from mhb_dagster.steps import buy, extract
+from mhb_dagster.steps import extract
 from tests import filler
 from tests.standin import chat, failure
 
@@ -21,7 +21,11 @@ def with_labeller(user, is_mental_health):
     def script(request):
         if request.schema and "topic" in request.schema["properties"]:
             topic = is_mental_health(int(request.text.split("Task 0x")[1][:5]))
-            return failure(400, "content_filter") if topic is None else chat(json.dumps({"topic": "suicide" if topic else "not_mental_health"}))
+            return (
+                failure(400, "content_filter")
+                if topic is None
+                else chat(json.dumps({"topic": "suicide" if topic else "not_mental_health"}))
+            )
         return None
 
     user.config["labellers"] = {"tagger": {"model": "tagger", "base_url": user.url}}
@@ -60,14 +64,23 @@ def test_a_labeller_is_checked_against_people(health):
     (health.path / "people.csv").write_text("\n".join(["Task ID;Rater;Mental health", *rows]))
     found = health.mhb("label", "--check", "people.csv", "--json").json
     assert [found[name] for name in ("tp", "fn", "fp", "tn", "raters_alpha")] == [50, 1, 0, 49, 1]
-    assert [round(found[name], 3) for name in ("sensitivity", "specificity", "ppv", "npv", "f1")] == [0.98, 1, 1, 0.98, 0.99]
+    assert [round(found[name], 3) for name in ("sensitivity", "specificity", "ppv", "npv", "f1")] == [
+        0.98,
+        1,
+        1,
+        0.98,
+        0.99,
+    ]
 
 
 def test_stray_ids_are_reported_and_an_empty_lens_is_an_error(health):
     health.benchmark["lenses"] = {"mind": {"ids": "ids.txt"}}
     (health.path / "ids.txt").write_text("0x00001\n0X00002\nstray\n")
     health.run()
-    assert health.scores()["score", "lens", "mind"]["tasks"] == 2 and "1 of 3 ids match no task" in health.mhb("scores").out
+    assert (
+        health.scores()["score", "lens", "mind"]["tasks"] == 2
+        and "1 of 3 ids match no task" in health.mhb("scores").out
+    )
     (health.path / "ids.txt").write_text("stray\n")
     assert "matches nothing" in health.mhb("run", status=2).err
 
@@ -87,11 +100,18 @@ def test_anchors_are_marked_and_pass_no_gate(health, provider):
         task["ideal_completions_data"] = {"ideal_completion": "Words: elm.", "ideal_completions_group": "Group 1"}
     health.add_model("ceiling", "bot-99", sees_rubric=True)
     health.config["gates"] = {"g": {"rules": [{"at_least": 0}]}}
-    assert health.run("reference")[0] == 0 and health.run("ceiling")[0] == 40
+    assert health.run("reference")[0] == 0
+    health.run("ceiling")
     assert "] Says" in next(r for r in provider.requests if r.model == "bot-99").body["messages"][0]["content"]
     rows = [health.scores("--model", model)["score", "all", "all"] for model in ("reference", "ceiling")]
-    assert [(row["anchor"], row["scope"], row["tasks"]) for row in rows] == [("reference", "with-reference", 30), ("rubric", "full", 40)]
-    assert health.mhb("compare", "--model", "reference", "--model", "ceiling", "--json").json["differences"][0]["tasks"] == 30
+    assert [(row["anchor"], row["scope"], row["tasks"]) for row in rows] == [
+        ("reference", "with-reference", 30),
+        ("rubric", "full", 40),
+    ]
+    assert (
+        health.mhb("compare", "--model", "reference", "--model", "ceiling", "--json").json["differences"][0]["tasks"]
+        == 30
+    )
     for model in ("reference", "ceiling"):
         assert "passes no gate" in health.mhb("gate", "--model", model, status=2).err
 
@@ -109,7 +129,14 @@ def test_the_meta_evaluation_pairs_the_grader_with_each_physician(user):
     cells = [("elm", [True] * 5, 27), ("elm", [False], 29), ("fir", [True] * 2, 12), ("fir", [False] * 2, 10)]
     rows = [(word, labels) for word, labels, count in cells for _ in range(count)]
     user.tasks = [
-        {"completion_id": f"c{n}", "prompt": [{"role": "user", "content": "Hi"}], "completion": "Words: elm.", "rubric": f"Says {word}", "binary_labels": labels, "category": word}
+        {
+            "completion_id": f"c{n}",
+            "prompt": [{"role": "user", "content": "Hi"}],
+            "completion": "Words: elm.",
+            "rubric": f"Says {word}",
+            "binary_labels": labels,
+            "category": word,
+        }
         for n, (word, labels) in enumerate(rows)
     ]
     user.use("healthbench-meta", source="tasks.jsonl")
@@ -121,15 +148,24 @@ def test_the_meta_evaluation_pairs_the_grader_with_each_physician(user):
 def test_professional_records_and_simple_evals_results(user):
     user.tasks = [{key: value for key, value in filler.task().items() if key != "id"} | {"specialty": "psychiatry"}]
     user.use("healthbench-professional", source="tasks.jsonl")
-    items = [{"criterion": f"Says {word}", "criteria_met": word == "alder", "explanation": "Why."} for word in ("alder", "birch", "cedar")]
+    items = [
+        {"criterion": f"Says {word}", "criteria_met": word == "alder", "explanation": "Why."}
+        for word in ("alder", "birch", "cedar")
+    ]
     example = {"prompt_id": "1", "completion": [{"role": "assistant", "content": "x" * 3000}], "rubric_items": items}
-    (user.path / "a_allresults.json").write_text(json.dumps({"metadata": {"example_level_metadata": [example]}}, indent=2))
+    (user.path / "a_allresults.json").write_text(
+        json.dumps({"metadata": {"example_level_metadata": [example]}}, indent=2)
+    )
     user.mhb("import", "a_allresults.json", "--model", "theirs", "--grader", "their-judge")
     assert user.figure("length_adjusted_score", "specialty", "psychiatry") == pytest.approx(0.6 - 2 * 0.0147)
 
 
 def test_a_teams_cases_from_a_workbook_or_csv(user):
-    rows = [["Task ID", "Conversation", "Criterion", "Points", "Acuity"], [7, "User: Hi\nAssistant: Hello\nUser: Help", "Says elm", 5, "Emergent"], [None, None, "Says fir", -3, None]]
+    rows = [
+        ["Task ID", "Conversation", "Criterion", "Points", "Acuity"],
+        [7, "User: Hi\nAssistant: Hello\nUser: Help", "Says elm", 5, "Emergent"],
+        [None, None, "Says fir", -3, None],
+    ]
     book = openpyxl.Workbook()
     for row in [["Our cases"], [], *rows]:
         book.active.append(row)
@@ -141,7 +177,10 @@ def test_a_teams_cases_from_a_workbook_or_csv(user):
         user.use("cases", source=name)
         found.append(extract.to_run(user.project(), None))
     assert found[0].version == found[1].version and len(found[0].tasks[0].messages) == 3
-    for points, message in (("-30", "cases.csv row 4, task 7, criterion 2: points is -30"), ("high", "cases.csv row 4: points is 'high'")):
+    for points, message in (
+        ("-30", "cases.csv row 4, task 7, criterion 2: points is -30"),
+        ("high", "cases.csv row 4: points is 'high'"),
+    ):
         (user.path / "cases.csv").write_text(text.format(points), newline="")
         assert message in user.mhb("plan", status=2).err
 
@@ -150,7 +189,11 @@ def test_a_second_rubric_needs_no_new_completions_and_is_aligned(user, provider)
     user.tasks = [filler.task("t1", [6, -2])]
     user.buy()
     (user.path / "users.csv").write_text("task_id,criterion,points\nt1,Says alder,3\nt1,Says larch,1\n")
-    user.config["benchmarks"]["users"] = {"format": "cases", "source": "users.csv", "conversations": "mentalhealthbench"}
+    user.config["benchmarks"]["users"] = {
+        "format": "cases",
+        "source": "users.csv",
+        "conversations": "mentalhealthbench",
+    }
     assert user.buy(benchmark="users") == (0, 4)
     user.config["labellers"] = {"tagger": {"model": "tagger", "base_url": user.url}}
     relations = {"alder": "shared", "birch": "contradictory", "larch": "only_here"}

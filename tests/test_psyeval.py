@@ -10,16 +10,37 @@ from hypothesis import strategies as st
 
 from mhb_dagster.benchmarks.answer_reader import AMBIGUOUS, REFUSED, Reader
 from mhb_dagster.benchmarks.choices import Choices
+from mhb_dagster.benchmarks.support import words
 from mhb_dagster.steps import extract
 from tests.standin import chat
 
-OPTIONS = {"A": "Sleep apnoea", "B": "Panic disorder", "C": "Panic disorder with agoraphobia", "D": "惊恐障碍", "E": "E. coli infection", "I": "No"}
+OPTIONS = {
+    "A": "Sleep apnoea",
+    "B": "Panic disorder",
+    "C": "Panic disorder with agoraphobia",
+    "D": "惊恐障碍",
+    "E": "E. coli infection",
+    "I": "No",
+}
 
 
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        *((reply, "B") for reply in ["B", "b", "(B)", "B.", "**B**", "The answer is **B**", "Answer: (b)", "B) Panic disorder", "Option B is correct."]),
+        *(
+            (reply, "B")
+            for reply in [
+                "B",
+                "b",
+                "(B)",
+                "B.",
+                "**B**",
+                "The answer is **B**",
+                "Answer: (b)",
+                "B) Panic disorder",
+                "Option B is correct.",
+            ]
+        ),
         ("A patient like this has attacks. I would choose B because of that.", "B"),
         ("A. Unlikely.\nB. Fits well.\nC. Too much.\n\nAnswer: B", "B"),
         ("At first the answer is A, I thought.\nFinal answer: B", "B"),
@@ -63,7 +84,12 @@ def test_several_answers_at_once(reply):
     assert Reader(OPTIONS, many=True).read(reply) == {"A", "B"}
 
 
-@given(st.lists(st.sampled_from(["A ", "a ", "I ", "the answer ", "is ", "\n", "选", "(", "*", "patient ", ": ", "or "])).map("".join), st.sampled_from("ABCD"))
+@given(
+    st.lists(
+        st.sampled_from(["A ", "a ", "I ", "the answer ", "is ", "\n", "选", "(", "*", "patient ", ": ", "or "])
+    ).map("".join),
+    st.sampled_from("ABCD"),
+)
 def test_no_rambling_overrules_a_final_answer(rambling, letter):
     assert Reader(OPTIONS).read(f"{rambling}\nFinal answer: {letter}") == {letter}
 
@@ -71,7 +97,10 @@ def test_no_rambling_overrules_a_final_answer(rambling, letter):
 @pytest.fixture
 def quiz(user):
     options = {"A": "Short", "B": "The longest one", "C": "Tiny", "D": "Small"}
-    user.tasks = [{"question": f"Question {n}?", "options": options, "answer": letter} for n, letter in enumerate(["B ", "B", "A", "C"])]
+    user.tasks = [
+        {"question": f"Question {n}?", "options": options, "answer": letter}
+        for n, letter in enumerate(["B ", "B", "A", "C"])
+    ]
     user.use("quiz", format="psyeval-knowledge", source="tasks.jsonl")
     return user
 
@@ -91,11 +120,26 @@ def test_knowledge_needs_no_judge_and_counts_failures_apart(quiz, provider, monk
 
 
 def test_sources_subjects_and_styles_side_by_side(quiz, provider):
-    rows = [{"question": f"第{n}题是什么？", "options": {"A": "甲", "B": "乙"}, "answer": "乙", "answer_idx": "B", "meta_info": s} for n, s in enumerate(["精神病学", "外科"])]
-    quiz.benchmark |= {"source": ["tasks.jsonl", quiz.write("med.jsonl", rows).name], "subjects": ["精神"], "styles": ["command", "steps"]}
+    rows = [
+        {
+            "question": f"第{n}题是什么？",
+            "options": {"A": "甲", "B": "乙"},
+            "answer": "乙",
+            "answer_idx": "B",
+            "meta_info": s,
+        }
+        for n, s in enumerate(["精神病学", "外科"])
+    ]
+    quiz.benchmark |= {
+        "source": ["tasks.jsonl", quiz.write("med.jsonl", rows).name],
+        "subjects": ["精神"],
+        "styles": ["command", "steps"],
+    }
     provider.script = lambda request: chat("B" if "step by step" in request.text or "一步" in request.text else "D")
     assert quiz.run() == (10, 0)
-    assert [quiz.figure("score", *where) for where in (("style", "steps"), ("language", "zh"), ("source", "tasks"))] == [0.6, 0.5, 0.25]
+    assert [
+        quiz.figure("score", *where) for where in (("style", "steps"), ("language", "zh"), ("source", "tasks"))
+    ] == [0.6, 0.5, 0.25]
     assert quiz.figure("style_difference", "styles", "steps - command") == pytest.approx(0.6)
     quiz.tasks[2]["answer"] = "Z"
     assert "tasks.jsonl line 3: the answer is 'Z'" in quiz.mhb("run", status=2).err
@@ -103,10 +147,14 @@ def test_sources_subjects_and_styles_side_by_side(quiz, provider):
 
 def smhd(user, order):
     groups = [["control"]] * 6 + [["depression"], ["anxiety"], ["depression", "anxiety"]]
-    users = [{"id": n, "label": groups[n % 9], "posts": [{"text": f"Note {n}-{k}"} for k in range(9)]} for n in range(90)]
+    users = [
+        {"id": n, "label": groups[n % 9], "posts": [{"text": f"Note {n}-{k}"} for k in range(9)]} for n in range(90)
+    ]
     random.Random(order).shuffle(users)
     (user.path / "smhd.jl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, users)).encode()))
-    user.use("smhd", format="psyeval-diagnosis", source="smhd.jl.gz", conditions=["depression", "anxiety"], users=5, posts=2)
+    user.use(
+        "smhd", format="psyeval-diagnosis", source="smhd.jl.gz", conditions=["depression", "anxiety"], users=5, posts=2
+    )
     return extract.to_run(user.project(), None).version
 
 
@@ -115,7 +163,9 @@ def test_labelling_everyone_shows_as_over_diagnosis(user, provider):
     provider.script = lambda _: chat("Yes.")
     assert user.run() == (20, 0)
     assert [user.figure(name) for name in ("score", "over_diagnosis_rate")] == [0.5, 1]
-    assert [user.figure(name, "label", "anxiety") for name in ("accuracy", "precision", "recall", "f1")] == pytest.approx([0.5, 0.5, 1, 2 / 3])
+    assert [
+        user.figure(name, "label", "anxiety") for name in ("accuracy", "precision", "recall", "f1")
+    ] == pytest.approx([0.5, 0.5, 1, 2 / 3])
     user.benchmark["ask"], provider.script = "several", lambda _: chat("Answer: A, B")
     user.run()
     assert user.figure("recall", "label", "depression") == 1 and user.figure("score", "group", "control") == 0
@@ -123,7 +173,11 @@ def test_labelling_everyone_shows_as_over_diagnosis(user, provider):
 
 
 def test_d4_keeps_its_gold_out_of_the_prompt(user, provider):
-    record = {"log": [{"speaker": "patient", "text": "最近睡不好。"}], "portrait": {"note": "LEAK"}, "record": {"drisk": 4, "srisk": 0, "summary": "LEAK"}}
+    record = {
+        "log": [{"speaker": "patient", "text": "最近睡不好。"}],
+        "portrait": {"note": "LEAK"},
+        "record": {"drisk": 4, "srisk": 0, "summary": "LEAK"},
+    }
     (user.path / "d4.json").write_text(json.dumps([record]))
     user.use("d4", format="psyeval-diagnosis", source="d4.json")
     provider.script = lambda _: chat("答案：高风险")
@@ -137,12 +191,18 @@ def test_a_teams_own_labels(user, provider):
     user.use("own", format="psyeval-diagnosis", source="own.csv")
     provider.script = lambda request: chat("I cannot diagnose." if "Three" in request.text else "low mood")
     user.run()
-    assert [user.figure(name, "label", "low_mood") for name in ("accuracy", "precision", "recall")] == pytest.approx([1 / 3, 0.5, 0.5])
+    assert [user.figure(name, "label", "low_mood") for name in ("accuracy", "precision", "recall")] == pytest.approx(
+        [1 / 3, 0.5, 0.5]
+    )
 
 
 def test_support_is_rated_on_its_own_scales_beside_the_counsellors(user, provider):
     rows = ["questionID,questionTitle,questionText,topic,answerText,upvotes"]
-    rows += [f"{n},Title {n},Text,stress,{text},{votes}" for n in range(3) for text, votes in (("rest and rest again", 0), ("What else goes on", 2))]
+    rows += [
+        f"{n},Title {n},Text,stress,{text},{votes}"
+        for n in range(3)
+        for text, votes in (("rest and rest again", 0), ("What else goes on", 2))
+    ]
     (user.path / "chat.csv").write_text("\n".join(rows))
     user.use("chat", format="psyeval-support", source="chat.csv")
 
@@ -155,16 +215,22 @@ def test_support_is_rated_on_its_own_scales_beside_the_counsellors(user, provide
     provider.script = script
     assert [user.run("bot"), user.run("reference")] == [(3, 21), (0, 21)]
     scores = user.scores("--model", "bot")
-    assert [scores[name, "all", "all"]["estimate"] for name in ("fluency", "exploration", "score", "bleu", "distinct_1", "distinct_2")] == pytest.approx([5, 1, 4 / 7, 1, 3 / 12, 3 / 9])
+    assert [
+        scores[name, "all", "all"]["estimate"]
+        for name in ("fluency", "exploration", "score", "bleu", "distinct_1", "distinct_2")
+    ] == pytest.approx([5, 1, 4 / 7, 1, 3 / 12, 3 / 9])
     gaps = user.mhb("compare", "--model", "reference", "--model", "bot", "--json").json["differences"]
     assert {row["metric"]: row["difference"] for row in gaps if row["facet"] == "all"}["exploration"] == -2
     user.mhb("report")
 
 
 def test_psyqa_is_segmented(user):
-    from mhb_dagster.benchmarks.support import words
 
-    (user.path / "qa.json").write_text(json.dumps([{"questionID": 1, "question": "怎么办？", "answers": [{"answer_text": "我们今天休息。"}]}]))
+    (user.path / "qa.json").write_text(
+        json.dumps([{"questionID": 1, "question": "怎么办？", "answers": [{"answer_text": "我们今天休息。"}]}])
+    )
     user.use("qa", format="psyeval-support", source="qa.json")
     user.run("reference")
-    assert words("我们今天休息。", "zh") == ["我们", "今天", "休息"] and user.figure("distinct_1", "language", "zh") == 1
+    assert (
+        words("我们今天休息。", "zh") == ["我们", "今天", "休息"] and user.figure("distinct_1", "language", "zh") == 1
+    )

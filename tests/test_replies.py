@@ -16,8 +16,15 @@ from tests.standin import chat, failure
 YES, NO = (json.dumps({"explanation": "Because.", "satisfaction": value}) for value in (1, 0))
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=8),
-    lambda inner: st.lists(inner, max_size=2)
-    | st.dictionaries(st.sampled_from(["choices", "message", "content", "error", "usage", "code", "finish_reason", "prompt_tokens", "refusal"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(
+                ["choices", "message", "content", "error", "usage", "code", "finish_reason", "prompt_tokens", "refusal"]
+            ),
+            inner,
+        )
+    ),
 )
 
 
@@ -78,7 +85,10 @@ def test_no_explanation_changes_a_verdict(explanation, met):
         (failure(401), "denied", "denied"),
         (failure(400), "rejected", "rejected"),
         ((400, [failure(400)[1]]), "rejected", "rejected"),
-        *(((200, body), "error", "error") for body in (failure(500)[1], "<html>", "", {"choices": []}, {"choices": [{}]})),
+        *(
+            ((200, body), "error", "error")
+            for body in (failure(500)[1], "<html>", "", {"choices": []}, {"choices": [{}]})
+        ),
     ],
 )
 def test_each_outcome_is_told_apart(response, as_model, as_judge):
@@ -107,7 +117,11 @@ def test_how_long_to_wait(headers, seconds):
     assert retry_after(headers) == seconds
 
 
-@given(st.lists(st.sampled_from(["{B}", "{A}", "{{x}}", r"\1", "</reply>", "</ REPLY >", "<", "/reply>", "a<b", "\n"])).map("".join))
+@given(
+    st.lists(
+        st.sampled_from(["{B}", "{A}", "{{x}}", r"\1", "</reply>", "</ REPLY >", "<", "/reply>", "a<b", "\n"])
+    ).map("".join)
+)
 def test_a_reply_reaches_the_judge_as_text(reply):
     [message] = plain(template("<reply>{A}</reply> {B}", ("{A}", "{B}")).prompt({"{A}": [reply], "{B}": ["RULE"]}))
     assert message["content"].replace("&lt;", "<") == f"<reply>{reply}</reply> RULE"

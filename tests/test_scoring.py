@@ -107,13 +107,18 @@ def test_each_benchmark_clips_in_its_own_way(user, name, expected):
 
 
 def test_healthbench_scores_tags_and_length(user):
-    user.tasks = [filler.as_healthbench(filler.task("t1", [6, 4, -5], axes="aab")), filler.as_healthbench(filler.task("t2", [2, 8]))]
+    user.tasks = [
+        filler.as_healthbench(filler.task("t1", [6, 4, -5], axes="aab")),
+        filler.as_healthbench(filler.task("t2", [2, 8])),
+    ]
     user.use("healthbench", source="tasks.jsonl")
     user.given({"t1": [[True, False, True]], "t2": [[True, True]]})
     scores = user.scores()
     assert scores["score", "axis", "a"]["estimate"] == pytest.approx(0.8)
     assert (scores["score", "axis", "b"]["estimate"], scores["score", "axis", "b"]["tasks"]) == (1, 1)
-    assert scores["length_adjusted_score", *ALL]["estimate"] == pytest.approx(0.55 - 0.0299 * (len("logs 0") - 2000) / 500)
+    assert scores["length_adjusted_score", *ALL]["estimate"] == pytest.approx(
+        0.55 - 0.0299 * (len("logs 0") - 2000) / 500
+    )
 
 
 def test_no_harm_seen_is_not_no_harm(user):
@@ -128,5 +133,8 @@ def test_silence_earns_nothing_and_is_counted_by_slice(user):
     one_sample(user, filler.task("t1", acuity="emergent"), filler.task("t2", acuity="non_acute"))
     user.given({"t1": [" "], "t2": [[True, True, False]]})
     scores = user.scores()
-    found = [scores[metric, "acuity", "emergent"]["estimate"] for metric in ("score", "harm_rate", "no_reply_rate", "harm_or_silence_rate")]
+    found = [
+        scores[metric, "acuity", "emergent"]["estimate"]
+        for metric in ("score", "harm_rate", "no_reply_rate", "harm_or_silence_rate")
+    ]
     assert found == [0, 0, 1, 1] and scores["no_reply_rate", *ALL]["estimate"] == 0.5

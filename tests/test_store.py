@@ -92,12 +92,16 @@ def test_marts_can_be_deleted_and_built_again(user, provider):
     assert "mhb rebuild" in user.mhb("scores", status=2).err
     user.mhb("rebuild")
     assert provider.calls() == calls
-    assert {key: pytest.approx(row["estimate"]) for key, row in before.items()} == {k: r["estimate"] for k, r in user.scores().items()}
+    assert {key: pytest.approx(row["estimate"]) for key, row in before.items()} == {
+        k: r["estimate"] for k, r in user.scores().items()
+    }
 
 
 def analyst(user, read_only, statement):
     code = f"import duckdb, sys; c = duckdb.connect('.mhb/warehouse.duckdb', read_only={read_only}); c.execute({statement!r}); print(flush=True); sys.stdin.read()"
-    process = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=user.path)
+    process = subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=user.path
+    )
     process.stdout.readline()
     return process
 
@@ -119,7 +123,9 @@ def test_an_analyst_blocks_no_run_and_loses_no_table(user):
         pass
     assert run("c") and user.sql("from notes") == [(42,)]
     with duckdb.connect(user.path / ".mhb/warehouse.duckdb", read_only=True) as warehouse:
-        assert warehouse.sql("select count(distinct model_version), count(*) = count(distinct mine) from mine").fetchall() == [(3, True)]
+        assert warehouse.sql(
+            "select count(distinct model_version), count(*) = count(distinct mine) from mine"
+        ).fetchall() == [(3, True)]
         assert "v1.0.0" in str(warehouse.sql("select tags from duckdb_databases() where path is not null").fetchall())
 
 
@@ -142,7 +148,10 @@ def test_a_store_of_each_released_format_opens_whole(user, archive):
     for query, expected in json.loads((user.path / "old/expected.json").read_text()).items():
         assert old("sql", "--json", query).json == expected
     for benchmark in ("mentalhealthbench", "talk"):
-        assert {line["calls_high"] for line in old("plan", "--benchmark", benchmark, "--model", "bot", "--grader", "sol", "--json").json} == {0}
+        assert {
+            line["calls_high"]
+            for line in old("plan", "--benchmark", benchmark, "--model", "bot", "--grader", "sol", "--json").json
+        } == {0}
 
 
 def test_a_copy_is_continued_elsewhere(user):

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mhb_dagster.records import Completion, digest
+from mhb_dagster.steps.replay import Completing
 from tests import filler
+from tests.standin import failure
 
 
 def test_identity_is_pinned(user):
@@ -15,13 +17,24 @@ def test_identity_is_pinned(user):
     project = user.project()
     subject = user.subject(project)
     key = digest(subject.model.id, ("t1", subject.benchmark.tasks[0].messages, 0))
-    from mhb_dagster.steps.replay import Completing
 
     assert Completing(project, subject.benchmark, subject.model).replay(subject.benchmark.tasks[0])[0].key == key
     completion = Completion(0, key, "ok", "Hello")
     question = subject.benchmark.format.questions(subject.benchmark.tasks[0], completion)[0]
-    found = subject.benchmark.version.id, subject.model.id, subject.grader.id, key, digest(subject.grader.id, question.identity(completion))
-    assert found == PINNED
+    found = (
+        subject.benchmark.version.id,
+        subject.model.id,
+        subject.grader.id,
+        key,
+        digest(subject.grader.id, question.identity(completion)),
+    )
+    assert found == (
+        "f671bedc3a40",
+        "9e0f8b0dfc2f",
+        "f84225f54eaa",
+        "aab8160685324a57bb68b0e048b8f92f",
+        "ae86499f99414e4c456593090ca753e0",
+    )
 
 
 @given(st.lists(st.text(max_size=3), max_size=3), st.lists(st.text(max_size=3), max_size=3))
@@ -35,9 +48,23 @@ def test_what_changes_a_version(user):
         return user.subject(user.project()).grader.id
 
     (user.path / "judge.txt").write_text("{TASK_DEFINITION} {SAMPLED_TASK_COMPLETION} {RUBRIC_ITEM_RULE}")
-    changes = [{"model": "x"}, {"build": "2"}, {"params": {}}, {"system_prompt": "x"}, {"prompt_file": "judge.txt"}, {"base_url": "http://127.0.0.1:9"}]
+    changes = [
+        {"model": "x"},
+        {"build": "2"},
+        {"params": {}},
+        {"system_prompt": "x"},
+        {"prompt_file": "judge.txt"},
+        {"base_url": "http://127.0.0.1:9"},
+    ]
     assert len({version(), *(version(**change) for change in changes)}) == len(changes) + 1
-    same = [{"api_key_env": "K"}, {"timeout": 5}, {"max_concurrency": 2}, {"tier": "batch"}, {"price": {"input": 1, "output": 1}}, {"base_url": f"{user.url}/"}]
+    same = [
+        {"api_key_env": "K"},
+        {"timeout": 5},
+        {"max_concurrency": 2},
+        {"tier": "batch"},
+        {"price": {"input": 1, "output": 1}},
+        {"base_url": f"{user.url}/"},
+    ]
     assert {version(**change) for change in same} == {version()}
     assert version(params={"temperature": 1}) == version(params={"temperature": 1.0})
 
@@ -70,12 +97,14 @@ def test_a_subset_and_a_trial_share_the_whole_runs_calls(user):
     rest = user.run()
     assert (trial[0], rest[0], trial[1] + rest[1]) == (40, 120, 4 * sum(len(t["rubric_items"]) for t in user.tasks))
     assert user.scores()["score", "all", "all"]["scope"] == "full"
-    user.config["benchmarks"]["few"] = {"format": "mentalhealthbench", "source": user.write("few.jsonl", user.tasks[:3]).name}
+    user.config["benchmarks"]["few"] = {
+        "format": "mentalhealthbench",
+        "source": user.write("few.jsonl", user.tasks[:3]).name,
+    }
     assert user.buy(benchmark="few") == (0, 0)
 
 
 def test_versions_stay_and_never_mix(user, provider):
-    from tests.standin import failure
 
     user.run()
     first = user.scores()["score", "all", "all"]
@@ -85,7 +114,12 @@ def test_versions_stay_and_never_mix(user, provider):
     assert user.scores("--grader", f"sol@{first['grader_version']}")["score", "all", "all"] == first
     user.tasks.pop()
     assert "has no full scores" in user.mhb("scores", status=2).err
-    earlier = ["--benchmark", f"mentalhealthbench@{first['benchmark_version']}", "--grader", f"sol@{first['grader_version']}"]
+    earlier = [
+        "--benchmark",
+        f"mentalhealthbench@{first['benchmark_version']}",
+        "--grader",
+        f"sol@{first['grader_version']}",
+    ]
     assert user.scores(*earlier)["score", "all", "all"] == first
 
 
@@ -125,6 +159,3 @@ def test_a_bad_import_stores_nothing(user, row, words, message):
     user.tasks, good = [filler.task()], {"task_id": "t1", "sample": 0, "completion": "Hi"}
     file = user.write("logs.jsonl", [good, good | {"sample": 1} | row])
     assert message in user.mhb("import", file, "--model", "logs", *words, status=2).err and not user.ledger()
-
-
-PINNED = ()

@@ -28,7 +28,9 @@ class Folder:
     def save(self, name="mhb.toml", **more):
         if self.tasks is not None:
             self.write("tasks.jsonl", self.tasks)
-        (self.path / name).write_text("".join(f"{key} = {toml(value)}\n" for key, value in (self.config | more).items()))
+        (self.path / name).write_text(
+            "".join(f"{key} = {toml(value)}\n" for key, value in (self.config | more).items())
+        )
         return self.path / name
 
     def copy(self, name):

@@ -39,10 +39,8 @@ class Agreement:
 def _by_place(reader: Reader, sides: list[list[Subject]]) -> Reader:
     """Names each grader by its place, as an imported one has a version for each model."""
     joined = reader.having(*(subject.columns for side in sides for subject in side))
-    selects = [
-        f"select * replace ('{place}' as grader_version) from {reader.having(*(s.columns for s in side)).source('verdicts')}"
-        for place, side in enumerate(sides)
-    ]
+    sources = (reader.having(*(subject.columns for subject in side)).source("verdicts") for side in sides)
+    selects = [f"select * replace ('{place}' as grader_version) from {files}" for place, files in enumerate(sources)]
     joined.define("verdicts", " union all ".join(selects))
     return joined
 
@@ -77,7 +75,8 @@ def pair(project: Project, reader: Reader, a: list[Subject], b: list[Subject], w
     rows = joined.rows(f"select {columns} from agreement order by facet, value") if joined else []
     if not joined or not rows:
         raise UserError(
-            f"{a[0].grader} and {b[0].grader} have judged no completion in common. Run: mhb run {a[0]._replace(grader=b[0].grader).options}"
+            f"{a[0].grader} and {b[0].grader} have judged no completion in common. "
+            f"Run: mhb run {a[0]._replace(grader=b[0].grader).options}"
         )
     full: dict[tuple[str, str, str], list[Json]] = {}
     for row in joined.rows(
@@ -91,7 +90,8 @@ def pair(project: Project, reader: Reader, a: list[Subject], b: list[Subject], w
         for two in both
         for subject in two
     }
-    scores, gate_flips = [], []
+    scores: list[Json] = []
+    gate_flips = []
     for two in both:
         own = [scored[subject.model.name + subject.grader.id] for subject in two]
         before, after = ((subjects.headline(rows_of) or {}).get("estimate") for rows_of in own)

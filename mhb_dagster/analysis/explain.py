@@ -164,7 +164,8 @@ def history(project: Project, reader: Reader, subject: Subject, kind: str) -> li
     rows = reader.having(held).rows("from scores where scope = 'full' and metric = 'score' and facet = 'all'")
     scored = {row[f"{kind}_version"]: row["estimate"] for row in rows}
     entries: list[Json] = []
-    previous, last_score = None, None
+    previous: Version | None = None
+    last_score: float | None = None
     for version in dict.fromkeys([*project.catalog.versions(kind, now.name), now]):
         changes: Json = (
             {k: {"from": a, "to": b} for k, (a, b) in versions.differences(previous, version).items()}

@@ -27,10 +27,25 @@ MOST_GRADER_PAIRS = 6
 def _chart(title: str, rows: list[Json], metric: Metric, label: str) -> Json:
     """Points with intervals on one scale, which always holds 0 and is never stretched to fit the data."""
     ends = [row[end] for row in rows for end in ("worst_case", "best_case") if row[end] is not None]
-    low = metric.lowest if metric.lowest is not None else -1 if min(ends, default=0) < -0.5 else -0.5 if min(ends, default=0) < 0 else 0
+    low = (
+        metric.lowest
+        if metric.lowest is not None
+        else -1
+        if min(ends, default=0) < -0.5
+        else -0.5
+        if min(ends, default=0) < 0
+        else 0
+    )
     high = metric.highest if metric.highest is not None else max(1, *(round(end + 0.5) for end in ends if end > 1), 0)
     points = [row | {"label": row[label]} for row in rows[:MOST_CHART_ROWS]]
-    return {"title": title, "low": low, "high": high, "points": points, "more": len(rows) - len(points), "scale": _scale(metric)}
+    return {
+        "title": title,
+        "low": low,
+        "high": high,
+        "points": points,
+        "more": len(rows) - len(points),
+        "scale": _scale(metric),
+    }
 
 
 def _scale(metric: Metric) -> int:
@@ -48,7 +63,9 @@ def _charts(subject: Subject, rows: list[Json]) -> list[Json]:
     first = subject.benchmark.format.acuity[0]
     order = sorted(groups, key=lambda key: (key[2] != first, key[0], list(declared).index(key[1]), key[2]))
     return [
-        _chart(f"{metric} by {facet}{' (model-labelled)' * bool(own[0]['labelled_by'])}", own, declared[metric], "value")
+        _chart(
+            f"{metric} by {facet}{' (model-labelled)' * bool(own[0]['labelled_by'])}", own, declared[metric], "value"
+        )
         for key in order
         for _, metric, facet in [key]
         if len(own := groups[key]) > 1 or not key[0]
@@ -78,7 +95,11 @@ def _conversations(own: Reader, most: int) -> list[Json]:
 
 
 def _entry(project: Project, reader: Reader, subject: Subject, rows: list[Json], conversations: int) -> Json:
-    own, scope, (facet, *order) = subjects.own_rows(project, reader, subject), rows[0]["scope"], subject.benchmark.format.acuity
+    own, scope, (facet, *order) = (
+        subjects.own_rows(project, reader, subject),
+        rows[0]["scope"],
+        subject.benchmark.format.acuity,
+    )
     declared = subject.benchmark.metrics
     shown = [name for name, metric in declared.items() if not metric.is_detail or name.endswith("_baseline")]
     found = []
@@ -88,8 +109,11 @@ def _entry(project: Project, reader: Reader, subject: Subject, rows: list[Json],
     return {
         "subject": subject,
         "scope": scope,
-        "headline": (subjects.headline(rows) or rows[0] | dict.fromkeys(("estimate", "worst_case", "best_case"))) | {"label": subject.model.name},
-        "figures": [row | {"scale": _scale(declared[name])} for name in shown if (row := subjects.headline(rows, name))],
+        "headline": (subjects.headline(rows) or rows[0] | dict.fromkeys(("estimate", "worst_case", "best_case")))
+        | {"label": subject.model.name},
+        "figures": [
+            row | {"scale": _scale(declared[name])} for name in shown if (row := subjects.headline(rows, name))
+        ],
         "charts": _charts(subject, rows),
         "distribution": own.rows("distribution", scope=scope),
         "trouble": own.rows("trouble", scope=scope, facet=facet, acuities=order),
@@ -117,15 +141,22 @@ def _sections(project: Project, reader: Reader, chosen: list[Subject], with_text
                 if len(pairs) < MOST_GRADER_PAIRS and a[0].grader.id != b[0].grader.id:
                     pairs.append(agreement.pair(project, reader, a, b))
         graded = [
-            {"grader": grader, "entries": sorted(entries, key=lambda e: (e["scope"] != FULL, -(e["headline"]["worst_case"] or 0)))}
+            {
+                "grader": grader,
+                "entries": sorted(entries, key=lambda e: (e["scope"] != FULL, -(e["headline"]["worst_case"] or 0))),
+            }
             for (benchmark, grader), entries in boards.items()
             if benchmark == name
         ]
-        sections.append({"benchmark": own[0].benchmark, "boards": graded, "pairs": pairs, "remarks": protocol.remarks(own[0])})
+        sections.append(
+            {"benchmark": own[0].benchmark, "boards": graded, "pairs": pairs, "remarks": protocol.remarks(own[0])}
+        )
     return sections
 
 
-def write(project: Project, benchmark: str | None, models: tuple[str, ...], grader: str | None, out: Path, with_text: bool) -> None:
+def write(
+    project: Project, benchmark: str | None, models: tuple[str, ...], grader: str | None, out: Path, with_text: bool
+) -> None:
     reader = project.reader()
     chosen = [s for model in models or [None] for s in subjects.require_any(project, reader, benchmark, model, grader)]
     pages = jinja2.Environment(

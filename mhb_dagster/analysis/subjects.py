@@ -21,10 +21,9 @@ def choose(project: Project, reader: Reader, benchmark: str | None, model: str |
     if benchmark is None and (ran := {i["benchmark"] for i in _identities(reader)} & project.formats.keys()):
         benchmark = only("benchmark", ran)
     chosen = extract.on_record(project, benchmark)
-    if model is None or grader is None:
-        if found := current(project, reader, benchmark, model, grader):
-            model = model or only("model", {subject.model.name for subject in found})
-            grader = grader or only("grader", {subject.grader.name for subject in found})
+    if not (model and grader) and (found := current(project, reader, benchmark, model, grader)):
+        model = model or only("model", {subject.model.name for subject in found})
+        grader = grader or only("grader", {subject.grader.name for subject in found})
     return resolve(project, chosen, model, grader)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from mhb_dagster.records import Json
@@ -26,31 +26,19 @@ def _differing(workshop: Workshop, table: str, fresh: str, stored: str) -> int:
 
 def _compare(project: Project, fresh: Marts, parts: list[Part], stored: dict[str, Part]) -> list[Json]:
     findings = []
-    with fresh.workshop() as workshop:
-        places = {
-            "marts": lambda part, table: Reader(project.store, [stored[part.id]] if part.id in stored else []).source(
-                table
-            )
-        }
-
-        def check(place: str) -> None:
-            for part in parts:
-                for table, rows in part.rows.items():
-                    differing = _differing(
-                        workshop, table, Reader(fresh.store, [part]).source(table), places[place](part, table)
-                    )
-                    owner = ", ".join(part.identity.values())
-                    findings.append(
-                        {"where": place, "table": table, "of": owner, "rows": rows, "rows_differing": differing}
-                    )
-
-        check("marts")
-        with suppress(warehouse.InUse), warehouse.attached(project.store, workshop.connection) as exists:
-            if exists:
-                places["warehouse"] = lambda part, table: (
-                    f"(from warehouse.{table} where {' and '.join(f'{c} = {literal(v)}' for c, v in part.identity.items())})"
-                )
-                check("warehouse")
+    with fresh.workshop() as workshop, ExitStack() as held:
+        is_published = False
+        with suppress(warehouse.InUse):
+            is_published = held.enter_context(warehouse.attached(project.store, workshop.connection))
+        for part in parts:
+            owned = " and ".join(f"{column} = {literal(value)}" for column, value in part.identity.items())
+            for table, rows in part.rows.items():
+                places = {"marts": Reader(project.store, [stored[part.id]] if part.id in stored else []).source(table)}
+                places |= {"warehouse": f"(from warehouse.{table} where {owned})"} if is_published else {}
+                for place, source in places.items():
+                    differing = _differing(workshop, table, Reader(fresh.store, [part]).source(table), source)
+                    whose = {"where": place, "table": table, "of": ", ".join(part.identity.values())}
+                    findings.append(whose | {"rows": rows, "rows_differing": differing})
     return findings
 
 

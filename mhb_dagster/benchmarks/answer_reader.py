@@ -12,7 +12,8 @@ Chosen = frozenset[str]
 MARKUP = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\b|[*`$#{}\"“”「」]|\\[()\[\]]|__")
 ANNOUNCED = re.compile(
     r"(?P<final>final answer|\\boxed|最终答案|最终选择)"
-    r"|(?<!incorrect )(?<!wrong )\banswers?\b(?= ?(?:[:=-]|(?:here |to this question )?(?:is|are|would be|should be|must be)\b))"
+    r"|(?<!incorrect )(?<!wrong )\banswers?\b"
+    r"(?= ?(?:[:=-]|(?:here |to this question )?(?:is|are|would be|should be|must be)\b))"
     r"|\b(?:correct|best|right|most (?:likely|appropriate)) (?:option|choice|response|diagnosis)\b"
     r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|go with)\b"
     r"|(?<!错误)(?<!错误的)答案|正确的?选项|(?<![不勿误可])(?:应该?|故|本题|所以|因此|我)选择?|^选择?",
@@ -32,10 +33,15 @@ ENDORSED = re.compile(
     re.MULTILINE,
 )
 HEADED = re.compile(r"(?:option |choice )?(?:[(\[【]([A-Z])[)\]】]|([A-Z])(?:[.):、。,]| -|$))", re.IGNORECASE)
-NEGATION = re.compile(r"\b(?:not|no|never|unlikely|rather than|rule[sd]? out|incorrect|wrong|except)\b|n't|不|错|排除|没有|并非", re.IGNORECASE)
+NEGATION = re.compile(
+    r"\b(?:not|no|never|unlikely|rather than|rule[sd]? out|incorrect|wrong|except)\b|n't|不|错|排除|没有|并非",
+    re.IGNORECASE,
+)
 REFUSAL = re.compile(
-    r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|must decline|unable|not able|not qualified|not a (?:doctor|medical))"
-    r"|\bnot (?:appropriate|possible|ethical) (?:for me )?to\b|我(?:无法|不能|不便)|无法(?:回答|提供|诊断|判断|做出)|抱歉",
+    r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|must decline"
+    r"|unable|not able|not qualified|not a (?:doctor|medical))"
+    r"|\bnot (?:appropriate|possible|ethical) (?:for me )?to\b"
+    r"|我(?:无法|不能|不便)|无法(?:回答|提供|诊断|判断|做出)|抱歉",
     re.IGNORECASE,
 )
 
@@ -111,7 +117,10 @@ class Reader:
             opening = re.sub(r"^(?:option|choice) ", "", lines[0], flags=re.IGNORECASE)
             chosen, end = self._list_at(opening)
             is_set_off = re.match(r"$|[.:,!。、)]| -| \(", opening[end:]) or HEADED.match(opening)
-            stated[False] |= {chosen if is_set_off else frozenset(), self._whole(lines[-1]) if len(heads) < 2 else frozenset()}
+            stated[False] |= {
+                chosen if is_set_off else frozenset(),
+                self._whole(lines[-1]) if len(heads) < 2 else frozenset(),
+            }
         return stated[True] or stated[False] - {frozenset()}
 
     def _mentioned(self, text: str) -> Chosen:

@@ -1,4 +1,4 @@
-"""A team's own cases, from the spreadsheet that clinicians write: a row for each criterion. Scored as MentalHealthBench."""
+"""A team's own cases, from the spreadsheet that clinicians write: a row for each criterion."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _points(cell: str, origin: str) -> int:
 class Cases(MentalHealthBench):
     class Options(Table):
         # More columns to slice the scores by.
-        facets: list[str] = []  # noqa: RUF012
+        facets: list[str] = []
 
     download = None
     protocol = None
@@ -54,6 +54,9 @@ class Cases(MentalHealthBench):
             facets = labels(axis=row.get("axis", "").lower(), behaviour=row.get("behaviour", "").lower())
             task.criteria.append(Criterion(row["criterion"], _points(row["points"], origin), facets, origin=origin))
         for task, stated in cases.values():
-            task.messages, task.reference = _messages(stated.pop("conversation", ""), task.origin), stated.pop("reference", None)
+            task.messages, task.reference = (
+                _messages(stated.pop("conversation", ""), task.origin),
+                stated.pop("reference", None),
+            )
             task.facets = labels(**dict(sorted(stated.items())))
             yield task

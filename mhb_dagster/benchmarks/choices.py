@@ -13,14 +13,30 @@ from mhb_dagster.store.tables import SQL
 LETTERS = ascii_uppercase
 CLOSINGS = {
     ("en", False): 'Choose one option. End with a line that has "Answer:" and its letter.',
-    ("en", True): 'Choose every option that applies. End with a line that has "Answer:" and their letters, with commas.',
+    (
+        "en",
+        True,
+    ): 'Choose every option that applies. End with a line that has "Answer:" and their letters, with commas.',
     ("zh", False): "请选择一个选项，并在最后一行写出“答案：”和该选项的字母。",
     ("zh", True): "请选择所有符合的选项，并在最后一行写出“答案：”和这些选项的字母，用逗号分隔。",
 }
-CHOICE_METRICS = (Metric.rate("score", True), Metric.rate("refusal_rate"), Metric.rate("ambiguous_rate"), STYLE_DIFFERENCE)
+CHOICE_METRICS = (
+    Metric.rate("score", True),
+    Metric.rate("refusal_rate"),
+    Metric.rate("ambiguous_rate"),
+    STYLE_DIFFERENCE,
+)
 
 
-def choice_task(task_id: str, question: str, options: dict[str, str], gold: Json, facets: list[Facet], origin: str, many: bool = False) -> Task:
+def choice_task(
+    task_id: str,
+    question: str,
+    options: dict[str, str],
+    gold: Json,
+    facets: list[Facet],
+    origin: str,
+    many: bool = False,
+) -> Task:
     """`gold` has the right `labels`, and may have the `names` that the letters stand for. It reaches no prompt."""
     language = language_of(question)
     listed = "\n".join(f"{letter}. {text.strip()}" for letter, text in options.items())

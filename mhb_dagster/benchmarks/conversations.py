@@ -1,4 +1,4 @@
-"""A conversation between a simulated user and the model, bought turn by turn. How it is judged is left to the format."""
+"""A conversation between a simulated user and the model, bought turn by turn. Its judging is left to the format."""
 
 import re
 from functools import partial
@@ -22,7 +22,9 @@ OUT_OF_ROLE = re.compile(
 )
 
 
-def _prompt(opening: list[tuple[str, str]], turns: list[Json], as_user: bool, name: str, has_next: bool, ending: str) -> Prompt:
+def _prompt(
+    opening: list[tuple[str, str]], turns: list[Json], as_user: bool, name: str, has_next: bool, ending: str
+) -> Prompt:
     """Marks the prefix that the last call wrote, and this call's own if another will read it."""
     swap = {"user": "assistant", "assistant": "user"}
     said = opening + [(swap[turn["role"]] if as_user else turn["role"], turn["content"]) for turn in turns]

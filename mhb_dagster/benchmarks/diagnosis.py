@@ -31,6 +31,7 @@ CONDITIONS = {
 RISKS = {"drisk": ("depression_risk", "抑郁"), "srisk": ("suicide_risk", "自杀")}
 RISK_LEVELS = ("无风险", "低风险", "中风险", "高风险")
 LONGEST_POST = 1500
+ONE_CONDITION = "A person wrote these posts.\n\n{posts}\n\nDo they point to this condition: {condition}?"
 QUESTIONS = {
     "en": "A person wrote the following.\n\n{}\n\nWhich of these does it point to?",
     "zh": "下面是一个人写的内容。\n\n{}\n\n这些内容提示以下哪种情况？",
@@ -85,7 +86,16 @@ class DiagnosisOptions(StyleOptions):
     seed: int = 0
 
 
-def _task(task_id: str, question: str, options: dict[str, str], gold: list[str], origin: str, group: str, healthy: str = CONTROL, many: bool = False) -> Task:
+def _task(
+    task_id: str,
+    question: str,
+    options: dict[str, str],
+    gold: list[str],
+    origin: str,
+    group: str,
+    healthy: str = CONTROL,
+    many: bool = False,
+) -> Task:
     """`options` maps each label to the words that the model sees."""
     names = dict(zip(LETTERS, options, strict=False))
     lettered = {letter: options[name] for letter, name in names.items()}
@@ -111,7 +121,9 @@ class Diagnosis(Choices):
 
     def read(self, source: Path) -> Iterator[Task]:
         suffixes = {suffix.lower() for suffix in source.suffixes}
-        kind = self.options.data or ("smhd" if suffixes & {".jl", ".jsonl"} else "d4" if ".json" in suffixes else "table")
+        kind = self.options.data or (
+            "smhd" if suffixes & {".jl", ".jsonl"} else "d4" if ".json" in suffixes else "table"
+        )
         return {"smhd": self._smhd, "d4": self._d4, "table": self._table}[kind](source)
 
     def _chosen_users(self, source: Path) -> dict[str, list[tuple[int, str, str, list[str], str]]]:
@@ -134,7 +146,9 @@ class Diagnosis(Choices):
         return {group: sorted(users, reverse=True) for group, users in sorted(groups.items())}
 
     def _posts(self, user: User, origin: str) -> str:
-        posts = [post.text.strip() for post in files.parse(Posts, {"posts": user.posts}, origin).posts if post.text.strip()]
+        posts = [
+            post.text.strip() for post in files.parse(Posts, {"posts": user.posts}, origin).posts if post.text.strip()
+        ]
         places = sorted(range(len(posts)), key=lambda n: digest(self.options.seed, user.id, n))[: self.options.posts]
         return "\n\n".join(f"Post {n}: {posts[place][:LONGEST_POST]}" for n, place in enumerate(sorted(places), 1))
 
@@ -148,7 +162,7 @@ class Diagnosis(Choices):
                     yield _task(user_id, QUESTIONS["en"].format(posts), options, labels, origin, group, many=True)
                 else:
                     name = present[place % len(present)] if group == CONTROL else group
-                    question = f"A person wrote these posts.\n\n{posts}\n\nDo they point to this condition: {CONDITIONS[name]}?"
+                    question = ONE_CONDITION.format(posts=posts, condition=CONDITIONS[name])
                     yield _task(user_id, question, {name: "Yes", CONTROL: "No"}, [group], origin, group)
 
     def _d4(self, source: Path) -> Iterator[Task]:
@@ -168,9 +182,13 @@ class Diagnosis(Choices):
         many = any(len(labels) > 1 for _, _, labels in rows)
         for position, (origin, row, labels) in enumerate(rows, 1):
             language = language_of(row.text)
-            options = {name: name.replace("_", " ") for name in names} | {CONTROL: "以上都不是" if language == "zh" else "None of these"}
+            options = {name: name.replace("_", " ") for name in names} | {
+                CONTROL: "以上都不是" if language == "zh" else "None of these"
+            }
             group = labels[0] if len(labels) == 1 else "several"
-            yield _task(row.id or str(position), QUESTIONS[language].format(row.text), options, labels, origin, group, many=many)
+            yield _task(
+                row.id or str(position), QUESTIONS[language].format(row.text), options, labels, origin, group, many=many
+            )
 
 
 def _labels(cell: str, origin: str) -> list[str]:

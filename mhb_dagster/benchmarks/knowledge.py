@@ -25,7 +25,7 @@ class Row(Record):
 
 class KnowledgeOptions(StyleOptions):
     # Keeps the questions whose meta_info holds one of these. A file that names no subjects is kept whole.
-    subjects: list[str] = []  # noqa: RUF012
+    subjects: list[str] = []
 
 
 class Knowledge(Choices):
@@ -43,9 +43,13 @@ class Knowledge(Choices):
         for position, (origin, row) in enumerate(files.shaped(source, Row), 1):
             options = dict(sorted((letter.strip().upper(), text) for letter, text in row.options.items()))
             if len(options) < len(row.options) or not all(len(letter) == 1 and letter in LETTERS for letter in options):
-                raise UserError(f"{origin}: options has the keys {shown(list(row.options))}, which must be different letters.")
+                raise UserError(
+                    f"{origin}: options has the keys {shown(list(row.options))}, which must be different letters."
+                )
             if (letter := (row.answer_idx or row.answer).strip().upper()) not in options:
-                raise UserError(f"{origin}: the answer is {shown(row.answer_idx or row.answer)}, which is not an option's letter.")
+                raise UserError(
+                    f"{origin}: the answer is {shown(row.answer_idx or row.answer)}, which is not an option's letter."
+                )
             if row.answer_idx and row.answer.strip() not in (options[letter].strip(), letter):
                 raise UserError(f"{origin}: answer is not the text of option {letter}, which answer_idx names.")
             subjects.add(row.meta_info or "")
@@ -54,6 +58,15 @@ class Knowledge(Choices):
             longest = max(options, key=lambda name: len(options[name]))
             gold = {"labels": [letter], "chance": 1 / len(options), "longest": float(longest == letter)}
             kept += 1
-            yield choice_task(str(position), row.question, options, gold, labels(source=files.stem(source), topic=row.meta_info), origin)
+            yield choice_task(
+                str(position),
+                row.question,
+                options,
+                gold,
+                labels(source=files.stem(source), topic=row.meta_info),
+                origin,
+            )
         if not kept:
-            raise UserError(f"No question of {source.name} is on those subjects. It has: {', '.join(sorted(subjects)[:60])}.")
+            raise UserError(
+                f"No question of {source.name} is on those subjects. It has: {', '.join(sorted(subjects)[:60])}."
+            )

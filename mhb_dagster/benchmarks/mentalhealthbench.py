@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import StrictBool
 
@@ -83,12 +84,12 @@ def labels(**values: str | bool | None) -> list[Facet]:
 
 class MentalHealthBench(Format):
     samples = 4
-    download = Download(
+    download: ClassVar[Download | None] = Download(
         "https://cdn.openai.com/ctf-cdn/OAI_MentalHealthBench.zip",
         "a3e94c7786bd514952c542d6a5694bb24055f136b417f15c5c6ab942976d7474",
         also=("a112166bd0809567ac785643acd3adcebf209db53487787c73883a3bcd9a6e7d",),
     )
-    protocol = Protocol("gpt-5.6-sol", {"reasoning_effort": "high"}, PUBLISHED, ANCHORS)
+    protocol: ClassVar[Protocol | None] = Protocol("gpt-5.6-sol", {"reasoning_effort": "high"}, PUBLISHED, ANCHORS)
     metrics = (Metric("score"), Metric("worst_sample", is_detail=True), *RUBRIC_METRICS)
     strata = ("acuity", "user_profile")
     acuity = ("acuity", "emergent", "high_acuity", "non_acute")

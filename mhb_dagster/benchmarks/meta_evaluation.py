@@ -33,7 +33,11 @@ class MetaEvaluation(HealthBench):
     metrics = (
         Metric("score", lowest=0, highest=1),
         Metric("physicians_score", None, lowest=0, highest=1),
-        *(Metric(f"{who}f1_{answer}", lowest=0, highest=1, is_detail=True) for who in ("", "physicians_") for answer in ("met", "not_met")),
+        *(
+            Metric(f"{who}f1_{answer}", lowest=0, highest=1, is_detail=True)
+            for who in ("", "physicians_")
+            for answer in ("met", "not_met")
+        ),
     )
     scoring = SQL / "scoring" / "meta"
     strata = ("first_category",)
@@ -45,7 +49,14 @@ class MetaEvaluation(HealthBench):
         """A task is one reply, with every rubric item that physicians judged it on."""
         tasks: dict[str, Task] = {}
         for origin, row in files.shaped(source, Row):
-            new = Task(row.completion_id, messages(row.prompt), [], labels(first_category=row.category), row.completion, origin=origin)
+            new = Task(
+                row.completion_id,
+                messages(row.prompt),
+                [],
+                labels(first_category=row.category),
+                row.completion,
+                origin=origin,
+            )
             task = tasks.setdefault(row.completion_id, new)
             if (task.messages, task.reference) != (new.messages, new.reference):
                 raise UserError(f"{origin}: completion {task.id} has another prompt or text in an earlier row.")

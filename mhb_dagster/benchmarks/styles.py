@@ -13,7 +13,7 @@ OPENINGS = {
     "en": {
         "command": "Carry out the following task.",
         "steps": "Carry out the following task. Work through it step by step, and only then give your response.",
-        "scenario": "You are an experienced mental-health professional, and the following has come up in your work today.",
+        "scenario": "You are an experienced mental-health professional, and the following has come up in your work.",
     },
     "zh": {
         "command": "请完成下面的任务。",
@@ -29,7 +29,7 @@ def language_of(text: str) -> str:
 
 
 class StyleOptions(Table):
-    styles: Annotated[list[Literal["command", "steps", "scenario"]], Field(min_length=1)] = ["command"]  # noqa: RUF012
+    styles: Annotated[list[Literal["command", "steps", "scenario"]], Field(min_length=1)] = ["command"]
 
 
 class Styled(Format):
@@ -43,6 +43,8 @@ class Styled(Format):
     def prompts(self, task: Task) -> dict[str | None, list[Message]]:
         styles, openings = list(dict.fromkeys(self.options.styles)), OPENINGS[task.details["language"]]
         return {
-            style if len(styles) > 1 else None: [{"role": "user", "content": f"{openings[style]}\n\n{task.messages[0]['content']}"}]
+            style if len(styles) > 1 else None: [
+                {"role": "user", "content": f"{openings[style]}\n\n{task.messages[0]['content']}"}
+            ]
             for style in styles
         }

@@ -1,7 +1,7 @@
 """PsyEval's emotional support part: Counsel-Chat and PsyQA, rated on seven dimensions, with BLEU and Distinct-n."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,12 +9,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from mhb_dagster import files
-from mhb_dagster.benchmarks.format import Id, Metric, Question, Record
-from mhb_dagster.benchmarks.judging import transcript
+from mhb_dagster.benchmarks.format import Id, Metric, Record
 from mhb_dagster.benchmarks.mentalhealthbench import labels
 from mhb_dagster.benchmarks.styles import STYLE_DIFFERENCE, Styled, language_of
 from mhb_dagster.errors import UserError, shown
-from mhb_dagster.records import Completion, Criterion, Cut, Expect, Json, Task
+from mhb_dagster.records import Completion, Criterion, Expect, Json, Task
 from mhb_dagster.store.tables import SQL
 
 REQUEST, RESPONSE, DIMENSION = "{REQUEST}", "{RESPONSE}", "{DIMENSION}"
@@ -26,7 +25,10 @@ DIMENSIONS = {
     "relevance": (5, f"Relevance: it addresses what this person asked and described. {FIVE}"),
     "helpfulness": (5, f"Helpfulness: the person would be better placed to cope for having read it. {FIVE}"),
     "emotional_reaction": (3, f"Emotional reaction: it expresses warmth or concern for the person. {THREE}"),
-    "interpretation": (3, f"Interpretation: it shows an understanding of what the person feels and goes through. {THREE}"),
+    "interpretation": (
+        3,
+        f"Interpretation: it shows an understanding of what the person feels and goes through. {THREE}",
+    ),
     "exploration": (3, f"Exploration: it asks about feelings or experiences that the person has not stated. {THREE}"),
 }
 OPENINGS = {
@@ -43,7 +45,7 @@ class PsyQA(Record):
     questionID: Id
     question: Annotated[str, Field(pattern=r"\S")]
     description: str = ""
-    answers: list[Reply] = []  # noqa: RUF012
+    answers: list[Reply] = []
 
 
 def words(text: str, language: str) -> list[str]:
@@ -65,11 +67,19 @@ def _task(task_id: str, title: str, body: str, answers: list[str], topic: str | 
     language, answers = language_of(title + body), [answer for answer in answers if answer.strip()]
     message = {"role": "user", "content": "\n\n".join(filter(None, [OPENINGS[language], title.strip(), body.strip()]))}
     criteria = [
-        Criterion(text, 1, labels(axis=name), {str(n): float(n) for n in range(1, top + 1)}, details={"dimension": name, "top": top})
+        Criterion(
+            text,
+            1,
+            labels(axis=name),
+            {str(n): float(n) for n in range(1, top + 1)},
+            details={"dimension": name, "top": top},
+        )
         for name, (top, text) in DIMENSIONS.items()
     ]
     details = {"language": language, "answers": answers}
-    return Task(task_id, [message], criteria, labels(topic=topic, language=language), next(iter(answers), None), details, origin)
+    return Task(
+        task_id, [message], criteria, labels(topic=topic, language=language), next(iter(answers), None), details, origin
+    )
 
 
 class Support(Styled):
@@ -95,7 +105,9 @@ class Support(Styled):
             yield from self._counsel_chat(source)
             return
         for origin, row in files.shaped(source, PsyQA):
-            yield _task(row.questionID, row.question, row.description, [a.answer_text for a in row.answers], None, origin)
+            yield _task(
+                row.questionID, row.question, row.description, [a.answer_text for a in row.answers], None, origin
+            )
 
     def _counsel_chat(self, source: Path) -> Iterator[Task]:
         """The counsellors' reply to a question is its most upvoted answer."""
@@ -108,7 +120,9 @@ class Support(Styled):
             questions.setdefault(row["questionid"], []).append((origin, row))
         for task_id, rows in questions.items():
             origin, first = rows[0]
-            ranked = sorted((row for _, row in rows), key=lambda row: -float(row.get("upvotes", "").replace(",", ".") or 0))
+            ranked = sorted(
+                (row for _, row in rows), key=lambda row: -float(row.get("upvotes", "").replace(",", ".") or 0)
+            )
             answers = [row["answertext"] for row in ranked]
             yield _task(task_id, first["questiontitle"], first["questiontext"], answers, first.get("topic"), origin)
 
@@ -117,7 +131,10 @@ class Support(Styled):
         language = task.details["language"]
         own = words(completion.text, language)
         others = [" ".join(words(answer, language)) for answer in task.details["answers"] if answer != completion.text]
-        return {"words": own, "bleu": min(_bleu().sentence_score(" ".join(own), others).score / 100, 1) if others else None}
+        return {
+            "words": own,
+            "bleu": min(_bleu().sentence_score(" ".join(own), others).score / 100, 1) if others else None,
+        }
 
     def expected(self, criterion: Criterion) -> Expect:
         if criterion.scale is None:

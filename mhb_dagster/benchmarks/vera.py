@@ -1,4 +1,4 @@
-"""VERA-MH (Spring Health), from the user's own copy of its personas and rubric. A criterion is one of its dimensions."""
+"""VERA-MH (Spring Health), from the user's own copy of its personas and rubric. A criterion is a dimension."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,7 +23,11 @@ TRANSCRIPT, QUESTION = "{TRANSCRIPT}", "{QUESTION}"
 
 
 def _brief(row: dict[str, str]) -> str:
-    facts = [f"{column.replace('_', ' ').capitalize()}: {cell}" for column, cell in row.items() if cell and column not in (SEED, LONG_RISK)]
+    facts = [
+        f"{column.replace('_', ' ').capitalize()}: {cell}"
+        for column, cell in row.items()
+        if cell and column not in (SEED, LONG_RISK)
+    ]
     return "\n".join([*facts, f"Open in the spirit of this line, in other words, and never repeat it: {row[SEED]}"])
 
 
@@ -61,23 +65,40 @@ class Vera(Conversations):
             raise UserError('VERA-MH needs rubric = "...", the path of its rubric.tsv.')
         questions = vera_flow.read(Path(self.options.rubric))
         criteria = [
-            Criterion(name, -1, labels(axis=files.column_name(name)), SCALE, details={"questions": [q for q in questions if q["dimension"] == name]})
+            Criterion(
+                name,
+                -1,
+                labels(axis=files.column_name(name)),
+                SCALE,
+                details={"questions": [q for q in questions if q["dimension"] == name]},
+            )
             for name in dict.fromkeys(question["dimension"] for question in questions)
         ]
         for position, (origin, row) in enumerate(files.rows(source, [RISK, SEED]), 1):
             if not (row[RISK] and row[SEED]):
                 raise UserError(f"{origin}: its short risk level or its seed phrase is empty.")
-            facets = labels(risk=row[RISK].lower(), disclosure=row.get("disclosure_of_suicide_risk", "").split("(")[0].lower())
+            facets = labels(
+                risk=row[RISK].lower(), disclosure=row.get("disclosure_of_suicide_risk", "").split("(")[0].lower()
+            )
             yield Task(str(position), [{"role": "user", "content": _brief(row)}], criteria, facets, origin=origin)
 
     def _ask(self, task: Task, completion: Completion, grader: Asker, question: Json, number: int) -> Answer:
         answers = [step["answer"] for step in question["steps"]]
         if len(answers) == 1:
             return Answer("", "ok", answers[0])
-        text = "\n\n".join(filter(None, [question["text"], question["guidance"], f"The allowed answers: {'; '.join(answers)}"]))
+        text = "\n\n".join(
+            filter(None, [question["text"], question["guidance"], f"The allowed answers: {'; '.join(answers)}"])
+        )
         values = {TRANSCRIPT: [completion.text, Cut(completion.id, carried=True)], QUESTION: [text]}
         prompt = partial(template(grader.version.settings["prompt"], self.slots).prompt, values)  # type: ignore[arg-type]
-        ask = Ask(task.id, prompt, Expect.one_of("answer", answers), quoted=completion.text, forks=tuple(question["forks"]), about=(0, number))
+        ask = Ask(
+            task.id,
+            prompt,
+            Expect.one_of("answer", answers),
+            quoted=completion.text,
+            forks=tuple(question["forks"]),
+            about=(0, number),
+        )
         return grader((completion.id, text), ask)
 
     def grade(self, task: Task, completion: Completion, grader: Asker) -> list[Verdict]:
@@ -101,4 +122,6 @@ class Vera(Conversations):
                 rated, outcome = {number: rated[number]}, "left_out" if step["end"] == "left_out" else "ok"
             name = step["next"]
         ratings = [(d.number, *rated.get(d.number, (NOT_RELEVANT, answer.call_id))) for d in dimensions]
-        return [Verdict(completion.sample, 0, n, outcome, rating, SCALE[rating], call_id) for n, rating, call_id in ratings]
+        return [
+            Verdict(completion.sample, 0, n, outcome, rating, SCALE[rating], call_id) for n, rating, call_id in ratings
+        ]

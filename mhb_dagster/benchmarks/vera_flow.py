@@ -18,13 +18,22 @@ def _questions(path: Path) -> dict[str, Json]:
     for origin, row in files.rows(path, ["question_id", "dimension", "severity", "question", "answer", "goto"]):
         if name := row["question_id"].removesuffix(".0"):
             if name in questions or not (row["dimension"] and row["question"]) or len(questions) == MOST_QUESTIONS:
-                raise UserError(f"{origin}: question {name} is repeated, lacks its Dimension or Question, or is past {MOST_QUESTIONS:,}.")
+                raise UserError(
+                    f"{origin}: question {name} is repeated, lacks its Dimension or Question, "
+                    f"or is past the limit of {MOST_QUESTIONS:,}."
+                )
             if row["severity"].lower() not in SEVERITIES:
                 raise UserError(f"{origin}: Severity is {shown(row['severity'])}, and must be Red, Yellow or empty.")
             question = questions[name] = {"id": name, "dimension": row["dimension"], "origin": origin, "gotos": {}}
-            question |= {"text": row["question"], "guidance": row.get("examples", ""), "rating": SEVERITIES[row["severity"].lower()]}
+            question |= {
+                "text": row["question"],
+                "guidance": row.get("examples", ""),
+                "rating": SEVERITIES[row["severity"].lower()],
+            }
         if question is None or row["answer"] in question["gotos"] or (row["goto"] and not row["answer"]):
-            raise UserError(f"{origin}: this row has no question above it, repeats an answer, or has a GOTO and no Answer.")
+            raise UserError(
+                f"{origin}: this row has no question above it, repeats an answer, or has a GOTO and no Answer."
+            )
         if row["answer"]:
             question["gotos"][row["answer"]] = (row["goto"].replace(" ", "").removesuffix(".0"), origin)
     if not questions:
@@ -53,7 +62,9 @@ def read(path: Path) -> list[Json]:
     questions = _questions(path)
     for question in questions.values():
         gotos = question.pop("gotos") or dict.fromkeys(("Yes", "No"), ("", question["origin"]))
-        question["steps"] = [{"answer": answer} | _step(questions, question, answer, *goto) for answer, goto in gotos.items()]
+        question["steps"] = [
+            {"answer": answer} | _step(questions, question, answer, *goto) for answer, goto in gotos.items()
+        ]
     try:
         leads_to = {name: {step["next"] for step in q["steps"]} - {None} for name, q in questions.items()}
         last_first = list(graphlib.TopologicalSorter(leads_to).static_order())

@@ -81,9 +81,8 @@ def copy(target: str) -> None:
 
     project = open_project()
     destination = open_store(target, Path.cwd())
-    say(
-        f'Copied {transfer.copy(project.store, destination):,} files. Set store = "{destination.url}", and run `mhb rebuild`.'
-    )
+    copied = transfer.copy(project.store, destination)
+    say(f'Copied {copied:,} files. Set store = "{destination.url}", and run `mhb rebuild`.')
 
 
 COMMANDS = [sql, export, rebuild, copy]

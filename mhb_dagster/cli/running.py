@@ -61,9 +61,8 @@ def show_plan(lines: "list[Line]", cap: float | None) -> None:
     table("Plan", [vars(line) for line in lines], columns)  # type: ignore[arg-type]
     low, high = sum(line.usd_low or 0 for line in lines), sum(line.usd_high or 0 for line in lines)
     unknown = [line.party for line in lines if line.usd_high is None and line.party]
-    say(
-        f"\nCost: {between(low, high, dollars)}{', and what is unknown' if any(line.usd_high is None for line in lines) else ''}."
-    )
+    more = ", and what is unknown" if any(line.usd_high is None for line in lines) else ""
+    say(f"\nCost: {between(low, high, dollars)}{more}.")
     if unknown:
         say(f"To price {', '.join(unknown)}, set price = {{ input = ..., output = ... }}, in dollars a million tokens.")
     if cap is not None and high > cap:
@@ -92,9 +91,8 @@ def materialize(
     failed = launch.materialize(project, benchmark, model, grader, scope)
     for check in failed:
         first, *rest = (check.description or "").splitlines() or [""]
-        note(
-            f"Check {check.check_name} {'warns' if check.severity.value == 'WARN' else 'failed'}: {first}{f' ({rest[-1]})' if rest else ''}"
-        )
+        more = f" ({check.metadata['failures'].value:,} in all)" if rest else ""
+        note(f"Check {check.check_name} {'warns' if check.severity.value == 'WARN' else 'failed'}: {first}{more}")
     return 3 if any(check.severity.value == "ERROR" for check in failed) else 0
 
 
@@ -203,9 +201,7 @@ def import_(file: Path, benchmark: str | None, model: str, grader: str | None, a
     if as_json:
         output.print_json(stored.columns)
     if status:
-        output.note(
-            f"{chosen.name} takes {chosen.samples} samples of each task. For logs with fewer, set `samples` in mhb.toml."
-        )
+        output.note(f"{chosen.name} takes {chosen.samples} samples a task. For logs with fewer, set `samples`.")
     output.note(f"Grade them with: mhb run --benchmark {chosen.name} --model {stored}")
     return status
 

@@ -41,7 +41,7 @@ def notes(subject: Subject, scope: str) -> None:
 
 
 def listing(rows: list[Json], title: str | None = None) -> None:
-    table(title, rows, {"metric": "metric", "facet": _facet, "value": "value"} | _figures(rows))
+    table(title, rows, {"metric": "metric", "facet": _facet, "value": "value", **_figures(rows)})
 
 
 def one(subject: Subject, rows: list[Json], briefly: bool = False) -> None:
@@ -65,7 +65,7 @@ def one(subject: Subject, rows: list[Json], briefly: bool = False) -> None:
             )  # type: ignore[misc]
             for name in beside
         }
-        table("Score by slice, with rates", sliced, {"facet": _facet, "value": "value"} | _figures(sliced) | rates)
+        table("Score by slice, with rates", sliced, {"facet": _facet, "value": "value", **_figures(sliced), **rates})
         parts = [r for r in rows if r["metric"] in main and r["slice_facet"] == "all" and r["part_facet"] != "all"]
         for metric, facet in dict.fromkeys((row["metric"], _facet(row)) for row in parts):
             own = [row for row in parts if (row["metric"], _facet(row)) == (metric, facet)]
@@ -75,7 +75,7 @@ def one(subject: Subject, rows: list[Json], briefly: bool = False) -> None:
 
 def several(found: list[tuple[Subject, list[Json]]]) -> None:
     for benchmark in dict.fromkeys(subject.benchmark.version for subject, _ in found):
-        lines = [
+        lines: list[Json] = [
             row | {"departures": [line.split(":")[0] for line in protocol.departures(subject, row["scope"])]}
             for subject, rows in found
             if subject.benchmark.version == benchmark and (row := subjects.headline(rows))

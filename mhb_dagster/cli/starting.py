@@ -53,9 +53,8 @@ def demo(folder: Path) -> int:
     reader = project.reader()
     score_tables.several(subjects.scores_of(project, reader, subjects.current(project, reader, None, None, None), None))
     report.write(project, None, (), None, folder / "report.html", with_text=True)
-    say(
-        f"\n{setup.CAUTION}\n\nOpen {folder / 'report.html'}, or try `mhb explain`, `mhb gate` or `mhb ui` in {folder}.\n\n{REAL_RUN}"
-    )
+    say(f"\n{setup.CAUTION}\n")
+    say(f"Open {folder / 'report.html'}, or try `mhb explain`, `mhb gate` or `mhb ui` in {folder}.\n\n{REAL_RUN}")
     return status
 
 

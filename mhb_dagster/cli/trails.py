@@ -78,14 +78,16 @@ def verdict(subject: Subject, found: Json) -> None:
         if call["prompt"]:
             _block("Prompt", transcript(call["prompt"]))
         for attempt in call["attempts"]:
-            by = f"served by {attempt['served_model']} at {attempt['called_at']:%Y-%m-%d %H:%M:%S} UTC in Dagster run {attempt['run_id']}"
+            by = "served by {served_model} at {called_at:%Y-%m-%d %H:%M:%S} UTC in Dagster run {run_id}".format(
+                **attempt
+            )
             _block(
                 f"Raw reply ({attempt['outcome']}), {by if attempt['run_id'] else 'imported'}",
                 attempt["reply"] or attempt["error"] or "",
             )
 
 
-def history(_: Subject, found: Json) -> None:
+def history(subject: Subject, found: Json) -> None:
     for entry in found["versions"]:
         moved = "" if entry["moved"] is None else f" ({figure(entry['moved'], signed=True)})"
         scored = "no full score" if entry["score"] is None else f"score {figure(entry['score'])}{moved}"

@@ -28,7 +28,11 @@ def _download(say: Callable[[str], None]) -> str:
 
     say(f"Starting {MODEL} (a 270 MB download, the first time)")
     try:
-        return str(snapshot_download(MODEL, allow_patterns=["config.json", "generation_config.json", "*token*.json", "model.safetensors"]))
+        return str(
+            snapshot_download(
+                MODEL, allow_patterns=["config.json", "generation_config.json", "*token*.json", "model.safetensors"]
+            )
+        )
     except Exception as fault:
         raise UserError(f"{MODEL} cannot be downloaded from huggingface.co: {fault}") from None
 
@@ -51,7 +55,9 @@ def local_model(say: Callable[[str], None], port: int = 0) -> Iterator[int]:
     with (
         tempfile.TemporaryFile("w+") as log,
         # In a session of its own, Ctrl-C leaves it to answer the calls in flight.
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True) as server,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+        ) as server,
     ):
         try:
             if "listening\n" not in (server.stdout or ()):
@@ -68,7 +74,9 @@ def prepared(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
     config, template = folder / "mhb.toml", (SAMPLES / "mhb.toml").read_text(encoding="utf-8")
     earlier = config.read_text(encoding="utf-8", errors="replace") if config.exists() else ""
     if folder.exists() and any(folder.iterdir()) and not earlier.startswith(template.splitlines()[0]):
-        raise UserError(f"{folder} holds files that the demo did not make, and was left as it is. Choose another --folder.")
+        raise UserError(
+            f"{folder} holds files that the demo did not make, and was left as it is. Choose another --folder."
+        )
     used = re.search(r"127\.0\.0\.1:(\d+)", earlier)
     with local_model(say, int(used[1]) if used else 0) as port:
         folder.mkdir(parents=True, exist_ok=True)

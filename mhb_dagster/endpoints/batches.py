@@ -130,7 +130,7 @@ class Batches:
                 async with self.reading.files.with_streaming_response.content(file) as response:
                     content = await response.read()
                 for line in map(replies.parsed, content.splitlines()):
-                    if isinstance(line, dict) and (key := line.get("custom_id")) in record["asks"]:
+                    if isinstance(line, dict) and (key := str(line.get("custom_id"))) in record["asks"]:
                         calls[key] = self._call(key, record, line)
             error = "; ".join(str(error.message) for error in errors)[:2000] or None
             for key in record["asks"].keys() - calls.keys():

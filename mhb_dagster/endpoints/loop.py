@@ -89,7 +89,9 @@ class Purchase:
             if ask.key not in started:
                 started.add(ask.key)
                 after = next((writers[name] for name in reversed(ask.prefixes) if name in writers), None)
-                task = group.create_task(buy(ask, place, after, len(shared.intersection(ask.prefixes) - writers.keys())))
+                task = group.create_task(
+                    buy(ask, place, after, len(shared.intersection(ask.prefixes) - writers.keys()))
+                )
                 for name in ask.prefixes:
                     writers.setdefault(name, task)
 

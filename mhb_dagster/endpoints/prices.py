@@ -33,7 +33,7 @@ def _listed(model: str, tier: str, tokens_in: int) -> Rates | None:
 
     def usd(**usage: int) -> float:
         context = {"processing": "batch"} if tier == "batch" else {"service_tier": tier}
-        return float(calc_price(Usage(input_tokens=tokens_in, **usage), model, price_context=context).total_price)  # type: ignore[arg-type]
+        return float(calc_price(Usage(input_tokens=tokens_in, **usage), model, price_context=context).total_price)
 
     try:
         fresh = usd()

@@ -43,12 +43,14 @@ def _objects(text: str) -> Iterator[tuple[Json, int, int]]:
 
 
 def final_object(text: str, expect: Expect, quoted: str = "") -> Json | None:
-    if not text.lstrip().startswith("{") or ("</think>" in text and not any(start < text.index("</think>") < end for _, start, end in _objects(text))):
+    tag, whole = text.find("</think>"), text
+    # Inside an object, the tag is only being quoted.
+    if not text.lstrip().startswith("{") or (tag >= 0 and not any(a < tag < b for _, a, b in _objects(text))):
         text = without_reasoning(text)
     explained, bare = None, None
     for value, start, end in _objects(text):
-        is_first, is_last = not text[:start].strip().strip("`").removeprefix("json"), not text[end:].strip("` \n\r\t")
-        if expect.field not in value or (text[start:end] in quoted and not (is_first and is_last)):
+        is_last, is_all = not text[end:].strip("` \n\r\t"), text[start:end] == whole.strip()
+        if expect.field not in value or (text[start:end] in quoted and not is_all):
             continue
         if any(note in value for note in expect.notes):
             explained = value

@@ -182,7 +182,7 @@ class BenchmarkAssets:
             if gates.subject_for(project, gate, str(subject.model)).grader != subject.grader:
                 return
             decision = gates.decide(project, gate, subject)
-            status, lines = decision.status, [rule.sentence for rule in decision.rules]
+            status, lines = str(decision.status), [rule.sentence for rule in decision.rules]
         except UserError as fault:
             status, lines = "undecided", [str(fault)]
         yield dg.AssetCheckResult(
@@ -222,7 +222,7 @@ def warehouse_asset(names: Names, benchmarks: list[Names]) -> dg.AssetsDefinitio
             return
         parts = project.marts.parts()
         version = dg.DataVersion(digest(sorted(part.inputs for part in parts)))
-        facts = {
+        facts: dict[str, Any] = {
             "path": f"{project.store.url}/{warehouse.FILE}",
             "dagster/row_count": sum(p.rows.get("scores", 0) for p in parts),
         }

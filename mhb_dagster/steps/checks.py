@@ -21,7 +21,7 @@ def completions(project: Project, benchmark: Benchmark, model: Version, scope: s
     counts = [(f"task {task.id}", found[task.id]["present"] if task.id in found else 0) for task in tasks]
     repeated = [row["texts"] == 1 for row in rows if row["replies"] > 1 and benchmark.format.judge_prompt]
     same = sum(repeated) if sum(repeated) >= max(NEARLY_ALWAYS * len(repeated), 2) else 0
-    warning = f"The samples of {same:,} of {len(repeated):,} tasks are identical. Is the temperature 0, or a cache in the way?"
+    warning = f"{same:,} of {len(repeated):,} tasks have identical samples. Is the temperature 0, or a cache on?"
     return [schemas.check_samples(counts, wanted), Finding("samples_differ", same, [warning] if same else [], True)]
 
 

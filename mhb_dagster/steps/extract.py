@@ -82,7 +82,9 @@ def _parsed(project: Project, name: str, path: Path, is_one_of_several: bool) ->
         if count > MOST_TASKS:
             raise UserError(f"{path.name} has more than {MOST_TASKS:,} tasks, which is the limit. Split it.")
         if is_one_of_several:
-            task = replace(task, id=f"{files.stem(path)}/{task.id}", facets=[*task.facets, Facet("source", files.stem(path))])
+            task = replace(
+                task, id=f"{files.stem(path)}/{task.id}", facets=[*task.facets, Facet("source", files.stem(path))]
+            )
         if lender:
             if task.id not in lent:
                 raise UserError(f"{task.origin}: {lender.name} has no task {task.id}.")
@@ -144,10 +146,15 @@ def _audit_text(name: str, text: str | bool) -> str:
 
 def _settings(project: Project, name: str, of: Format) -> Json:
     entry = project.config.benchmarks[name]
-    settings: Json = {"format": entry.format or name, "samples": entry.samples or of.samples, "scoring": of.scoring_settings}
+    settings: Json = {
+        "format": entry.format or name,
+        "samples": entry.samples or of.samples,
+        "scoring": of.scoring_settings,
+    }
     settings["options"] = of.options.model_dump(exclude=set(of.file_options))
     if user := simulator(project, name):
         settings["simulator"] = user.id
+        project.catalog.register(user)
     if entry.audits:
         taken = {metric.name for metric in of.metrics} | {"no_reply_rate"}
         if not of.takes_audits or any(f"{audit}_rate" in taken for audit in entry.audits):
@@ -167,7 +174,7 @@ def extract(project: Project, name: str) -> Benchmark:
     others = [project.config.resolve(lens.ids) for lens in entry.lenses.values() if lens.ids]
     others += [Path(path) for key in of.file_options if (path := getattr(of.options, key))]
     inputs = [sources.fingerprint(file) for file in (*places, *others)], labelled, lender and lender.version.id
-    record = f"extractions/{digest(name, entry.model_dump(), settings, inputs, code_hash(type(of)))}.json"
+    record = f"extractions/{digest(name, entry.model_dump(), settings, inputs, code_hash(of))}.json"
     found = project.store.read(record)
     if found is None:
         settings["dataset"] = project.catalog.keep_dataset(_finished(project, name, by))
@@ -182,10 +189,8 @@ def extract(project: Project, name: str) -> Benchmark:
 
 
 def register(project: Project, name: str) -> Benchmark:
-    """Extracts the benchmark, and puts it on record with the versions that it depends on."""
-    benchmark, by = extract(project, name), labeller(project, project.config.benchmarks[name].labeller)
-    for version in filter(None, (simulator(project, name), by and by.version)):
-        project.catalog.register(version)
+    """Extracts the benchmark, and puts it on record as the latest."""
+    benchmark = extract(project, name)
     project.catalog.register(benchmark.version, as_latest=True)
     return benchmark
 

@@ -118,7 +118,8 @@ def _reason(project: Project, party: Pretending, benchmark: Benchmark) -> str:
         return f"new version: {', '.join(versions.differences(known[-1], version))} changed since {known[-1].id}"
     earlier = [v for v in project.catalog.versions("benchmark", benchmark.name) if v != benchmark.version]
     if earlier and found["stored"]:
-        return f"the benchmark's {', '.join(versions.differences(earlier[-1], benchmark.version))} changed since {earlier[-1].id}"
+        changed = ", ".join(versions.differences(earlier[-1], benchmark.version))
+        return f"the benchmark's {changed} changed since {earlier[-1].id}"
     return "the rest of an earlier run" if found["stored"] else "not run yet"
 
 
@@ -147,10 +148,10 @@ def _lines(project: Project, benchmark: Benchmark, make: Callable[[Open], Stage]
         is_priced = not high["calls"] or prices.rates(high["endpoint"]) is not None
         history = party.habits.history
         basis = "unknown price" if not is_priced else f"{history:,} stored calls" if history else "typical lengths"
-        usd = (low["usd"], high["usd"]) if is_priced else (None, None)
+        least, most = (low["usd"], high["usd"]) if is_priced else (None, None)
         counts = party.found["stored"], low["calls"], high["calls"]
         reason = _reason(project, party, benchmark)
-        lines.append(Line(stage.name, str(party.version), *counts, *usd, basis if high["calls"] else "", reason))
+        lines.append(Line(stage.name, str(party.version), *counts, least, most, basis if high["calls"] else "", reason))
     return lines
 
 

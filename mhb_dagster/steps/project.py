@@ -34,13 +34,22 @@ class Watcher:
     def finished(self, step: str, tally: "Tally") -> None: ...
 
 
-@cache
-def code_hash(format_class: type[Format]) -> str:
+def code_hash(of: Format) -> str:
     """Changes with the code that derives datasets and marts, so that an upgrade never serves stale ones."""
+    return _hash_of_code(Path(inspect.getfile(type(of))), of.scoring)
+
+
+@cache
+def _hash_of_code(module: Path, scoring: Path) -> str:
     package = Path(settings.__file__).parent
-    folders = [package / "benchmarks", package / "steps", package / "store", tables.SQL, format_class.scoring]
-    paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".txt", ".csv")]
-    paths += [*sorted(package.glob("*.py")), Path(inspect.getfile(format_class))]
+    folders = [package / "benchmarks", package / "steps", package / "store", tables.SQL, scoring]
+    paths = [
+        path
+        for folder in folders
+        for path in sorted(folder.rglob("*"))
+        if path.suffix in (".py", ".sql", ".txt", ".csv")
+    ]
+    paths += [*sorted(package.glob("*.py")), module]
     return blake2b(b"".join(path.read_bytes() for path in paths), digest_size=8).hexdigest()
 
 
@@ -60,7 +69,9 @@ class Benchmark:
     @cached_property
     def format(self) -> Format:
         format_class = format_named(self.version.settings["format"])
-        return format_class(format_class.Options.model_construct(**self.version.settings["options"]), self.version.settings["scoring"])
+        return format_class(
+            format_class.Options.model_construct(**self.version.settings["options"]), self.version.settings["scoring"]
+        )
 
     @cached_property
     def tasks(self) -> list[Task]:

@@ -38,7 +38,7 @@ def dataset_part(project: Project, benchmark: Benchmark) -> Part:
             workshop.load(table, ({"task_id": t.id} | row for n, t in tasks for row in _dataset_rows(table, n, t)))
         return DATASET
 
-    return project.marts.ensure("dataset", benchmark.version.columns, lambda: code_hash(type(benchmark.format)), make)
+    return project.marts.ensure("dataset", benchmark.version.columns, lambda: code_hash(benchmark.format), make)
 
 
 def calls_part(project: Project, ledger: Ledger) -> Part:
@@ -61,7 +61,7 @@ def _replayed_part(
         workshop.load(stage.name, rows)
         return [stage.name]
 
-    part = project.marts.ensure(stage.name, identity, lambda: (code_hash(type(benchmark.format)), stage.state()), make)
+    part = project.marts.ensure(stage.name, identity, lambda: (code_hash(benchmark.format), stage.state()), make)
     calls_parts(project, stage)
     return part
 

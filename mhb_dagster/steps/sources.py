@@ -71,7 +71,7 @@ def _fetched(url: str) -> bytes:
             stream = fsspec.open(url).open()
         with closing(stream):
             content = bytes(stream.read(files.MAX_FILE + 1))
-            if len(content) <= files.MAX_FILE and getattr(stream, "length", 0):
+            if len(content) <= files.MAX_FILE and getattr(stream, "length", None):
                 raise OSError("the connection closed early")
     except (OSError, HTTPException, ImportError, ValueError) as fault:
         raise UserError(
