@@ -140,7 +140,7 @@ def test_automation_is_off_and_buys_exactly_the_missing_partitions(user, provide
 
     def settle(instance):
         user.save()
-        context = dg.build_sensor_context(instance=instance, definitions=definitions)
+        context = dg.build_sensor_context(instance_ref=instance.get_ref(), definitions=definitions)
         ran = []
         while new := [request for request in sensor.evaluate_tick(context).run_requests if request.run_key not in seen]:
             assert len({request.tags["mhb/budget"] for request in new}) == 1

@@ -16,6 +16,7 @@ from mhb_dagster.benchmarks.format import Format, Metric
 from mhb_dagster.errors import unknown
 from mhb_dagster.records import Json, Task, Version
 from mhb_dagster.store import open_store, tables
+from mhb_dagster.store.base import Store
 from mhb_dagster.store.catalog import Catalog
 from mhb_dagster.store.ledger import Ledger
 from mhb_dagster.store.marts import Marts, Reader
@@ -112,8 +113,6 @@ class Project:
     def __init__(self, config: settings.Config) -> None:
         self.config = config
         self.formats = {name: self._format(name, entry) for name, entry in config.benchmarks.items()}
-        self.store = open_store(config.store, config.path.parent)
-        self.catalog, self.marts = Catalog(self.store), Marts(self.store)
         self.watcher = Watcher()
         # Purchases under the same name share one max_usd.
         self.budget_name = uuid.uuid4().hex
@@ -124,6 +123,19 @@ class Project:
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:
         return cls(settings.Config.load(path))
+
+    @cached_property
+    def store(self) -> Store:
+        """Opened on first use, so that a code location loads while the store is out of reach."""
+        return open_store(self.config.store, self.config.path.parent)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.store)
+
+    @cached_property
+    def marts(self) -> Marts:
+        return Marts(self.store)
 
     def _format(self, name: str, entry: settings.Benchmark) -> Format:
         format_class = format_named(entry.format or name)

@@ -83,7 +83,7 @@ def _walk(node: Any) -> Iterator[dict[str, Any]]:
 @cache
 def reads(sql: str) -> frozenset[str]:
     """The tables that a select reads, by DuckDB's own parser."""
-    [(tree,)] = duckdb.execute("select json_serialize_sql(?)", [sql]).fetchall()
+    [(tree,)] = duckdb.cursor().execute("select json_serialize_sql(?)", [sql]).fetchall()
     nodes = list(_walk(orjson.loads(tree)))
     own = {entry["key"] for node in nodes for entry in node.get("cte_map", {}).get("map", [])}
     return frozenset({node["table_name"].lower() for node in nodes if node.get("type") == "BASE_TABLE"} - own)

@@ -1,0 +1,64 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from mhb_dagster.orchestration.names import partition_key
+from tests import filler, services
+from tests.standin import chat
+
+pytestmark = pytest.mark.browser
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium") or shutil.which("chromium-browser"), args=OFFLINE
+        )
+        yield browser.new_page(viewport={"width": 1500, "height": 950})
+        browser.close()
+
+
+def test_the_report_is_offline_fits_a_phone_and_opens_conversations(user, provider, page):
+    user.tasks = filler.tasks(30)
+    user.config["gates"] = {"launch": {"rules": [{"at_least": 0.9}]}}
+    provider.script = lambda r: (
+        None if r.is_judge else chat(f"<img src=x onerror=\"document.title='run'\"> {'long' * 99} Words: elm fir ivy.")
+    )
+    user.run()
+    user.mhb("report", "--text")
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((user.path / "report.html").as_uri())
+    expect(page.locator(".board")).to_contain_text(f"{user.figure() * 100:.1f}")
+    for shown in ("99.0 anchor", "38.5 anchor", "launch: fail", "not clinical safety"):
+        expect(page.get_by_text(shown)).to_be_visible()
+    reply = page.locator(".turn.assistant").first
+    expect(reply).to_be_hidden()
+    page.locator("details.task summary").first.click()
+    expect(reply).to_contain_text("<img src=x")
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert len(requested) == 1 and page.title() != "run"
+
+
+def test_the_ui_shows_the_command_lines_runs_and_materializes_a_partition(user, provider, page):
+    user.mhb("run", "--limit", 1)
+    [port], key = services.free_ports(1), partition_key(user.subject(user.project()).model)
+    with services.running(user.path / "ui.log", Path(sys.executable).with_name("mhb"), "ui", "--port", port):
+        services.until(lambda: services.graphql(port, "{ assetNodes { id } }")["assetNodes"])
+        page.goto(f"http://127.0.0.1:{port}/runs")
+        expect(page.get_by_text("mentalhealthbench_grade")).to_be_visible(timeout=30_000)
+        page.goto(f"http://127.0.0.1:{port}/assets/mentalhealthbench/completions?view=partitions&default_range={key}")
+        page.get_by_test_id("materialize-button").click()
+        page.get_by_test_id("launch-button").click()
+        services.until(lambda: provider.counts["model"] == 24)
