@@ -2,10 +2,10 @@
 
 import sys
 
-from bench import calls, reading
+from bench import calls, reading, storage
 
 PARTS = [calls.speed, calls.inspect, calls.cost, calls.pace, calls.scale, calls.conversations, calls.knowledge]
-PARTS += [reading.commands, reading.extraction]
+PARTS += [reading.commands, reading.extraction, storage.s3, storage.backfill]
 BY_NAME = {part.__name__: part for part in PARTS}
 
 if set(sys.argv[1:]) - BY_NAME.keys():

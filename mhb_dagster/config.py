@@ -27,6 +27,7 @@ from mhb_dagster import files
 from mhb_dagster.errors import UserError, suggestion
 
 OPENAI_URL = "https://api.openai.com/v1"
+PLACEHOLDERS = ("messages", "history", "message", "transcript", "id")
 
 
 def _http_url(url: str) -> str:
@@ -98,9 +99,14 @@ class Endpoint(Table):
         if self.url or self.request or self.reply:
             if not (self.url and self.request and self.reply) or self.base_url or self.params or self.tier != "default":
                 raise ValueError("needs url, request and reply together, and then takes no base_url, params or tier")
-            if not re.search(r"\{\{(messages|history|transcript)\}\}", str(self.request)):
+            used = set(re.findall(r"\{\{([^{}]*)\}\}", str(self.request)))
+            if strays := used - set(PLACEHOLDERS):
                 raise ValueError(
-                    "must send the conversation: put {{messages}}, {{history}} or {{transcript}} in request"
+                    f"has {{{{{min(strays)}}}}} in request. The placeholders are: {', '.join(PLACEHOLDERS)}"
+                )
+            if not (used & {"messages", "transcript"} or used >= {"history", "message"}):
+                raise ValueError(
+                    "must send the conversation: {{messages}}, {{transcript}}, or {{history}} and {{message}}"
                 )
         elif not self.model and not getattr(self, "panel", None):
             raise ValueError('needs model = "..."')

@@ -1,21 +1,21 @@
 -- The interval arithmetic that scores, comparisons and previews share. `side` is -1 or 1.
 
 -- The published 95% interval over tasks. It is null for a single task.
-create or replace temp macro normal_edge(mean, sd, n, side) as mean + side * 1.96 * sd / sqrt(n);
+create or replace macro normal_edge(mean, sd, n, side) as mean + side * 1.96 * sd / sqrt(n);
 
 -- Wilson's interval, which does not collapse at zero events. A task counts once, however many samples it has.
-create or replace temp macro wilson_edge(rate, n, side) as
+create or replace macro wilson_edge(rate, n, side) as
     (rate + 1.9208 / n + side * 1.96 * sqrt(abs(rate * (1 - rate)) / n + 0.9604 / n / n)) / (1 + 3.8416 / n);
 
 -- The normal edge, moved out for values as far away as `extreme` that n tasks may have missed.
 -- With no spread at all, it is Wilson's edge for zero events.
-create or replace temp macro cautious_edge(mean, sd, n, extreme, side) as
+create or replace macro cautious_edge(mean, sd, n, extreme, side) as
     mean + side * sqrt(pow(1.96 * sd, 2) / n + pow(3.8416 * (extreme - mean) / (n + 3.8416), 2));
 
 -- Cochran's rule, in the form of Sugden, Smith and Jones, for when a mean is close enough to normal.
-create or replace temp macro is_near_normal(sd, skew, n) as coalesce(sd > 1e-9 and n > 28 + 25 * skew * skew, false);
+create or replace macro is_near_normal(sd, skew, n) as coalesce(sd > 1e-9 and n > 28 + 25 * skew * skew, false);
 
-create or replace temp macro gate_edge(method, mean, sd, skew, n, weighted, extreme, side) as case
+create or replace macro gate_edge(method, mean, sd, skew, n, weighted, extreme, side) as case
     when method = 'none' then null
     when method = 'wilson' then wilson_edge(mean, weighted, side)
     when is_near_normal(sd, skew, weighted) then normal_edge(mean, sd, n, side)
@@ -23,11 +23,11 @@ create or replace temp macro gate_edge(method, mean, sd, skew, n, weighted, extr
 end;
 
 -- greatest() and least() skip nulls, which would turn an unknown into a number.
-create or replace temp macro clipped(x, lowest, highest) as
+create or replace macro clipped(x, lowest, highest) as
     case when x < lowest then lowest when x > highest then highest else x end;
 
 -- One name for a slice of tasks crossed with a part of the rubric, such as acuity/axis.
-create or replace temp macro crossed(slice_facet, part_facet, slice, part) as
+create or replace macro crossed(slice_facet, part_facet, slice, part) as
     case when part_facet = 'all' then slice when slice_facet = 'all' then part else slice || '/' || part end;
 
-create or replace temp macro is_silent(outcome) as outcome in ('empty', 'blocked');
+create or replace macro is_silent(outcome) as outcome in ('empty', 'blocked');

@@ -1,5 +1,6 @@
 import shutil
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,14 @@ OFFLINE = [
 
 
 @pytest.fixture
-def page():
+def open_page():
+    """Opened late, because Playwright keeps an event loop running in this thread."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(_page())
+
+
+@contextmanager
+def _page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium") or shutil.which("chromium-browser"), args=OFFLINE
@@ -27,7 +35,7 @@ def page():
         browser.close()
 
 
-def test_the_report_is_offline_fits_a_phone_and_opens_conversations(user, provider, page):
+def test_the_report_is_offline_fits_a_phone_and_opens_conversations(user, provider, open_page):
     user.tasks = filler.tasks(30)
     user.config["gates"] = {"launch": {"rules": [{"at_least": 0.9}]}}
     provider.script = lambda r: (
@@ -35,12 +43,12 @@ def test_the_report_is_offline_fits_a_phone_and_opens_conversations(user, provid
     )
     user.run()
     user.mhb("report", "--text")
-    requested = []
+    page, requested = open_page(), []
     page.on("request", lambda request: requested.append(request.url))
     page.goto((user.path / "report.html").as_uri())
     expect(page.locator(".board")).to_contain_text(f"{user.figure() * 100:.1f}")
     for shown in ("99.0 anchor", "38.5 anchor", "launch: fail", "not clinical safety"):
-        expect(page.get_by_text(shown)).to_be_visible()
+        expect(page.get_by_text(shown).first).to_be_visible()
     reply = page.locator(".turn.assistant").first
     expect(reply).to_be_hidden()
     page.locator("details.task summary").first.click()
@@ -51,14 +59,21 @@ def test_the_report_is_offline_fits_a_phone_and_opens_conversations(user, provid
     assert len(requested) == 1 and page.title() != "run"
 
 
-def test_the_ui_shows_the_command_lines_runs_and_materializes_a_partition(user, provider, page):
+def test_the_ui_shows_the_command_lines_runs_and_materializes_a_partition(user, provider, open_page):
     user.mhb("run", "--limit", 1)
     [port], key = services.free_ports(1), partition_key(user.subject(user.project()).model)
     with services.running(user.path / "ui.log", Path(sys.executable).with_name("mhb"), "ui", "--port", port):
         services.until(lambda: services.graphql(port, "{ assetNodes { id } }")["assetNodes"])
+        page = open_page()
         page.goto(f"http://127.0.0.1:{port}/runs")
         expect(page.get_by_text("mentalhealthbench_grade")).to_be_visible(timeout=30_000)
-        page.goto(f"http://127.0.0.1:{port}/assets/mentalhealthbench/completions?view=partitions&default_range={key}")
-        page.get_by_test_id("materialize-button").click()
-        page.get_by_test_id("launch-button").click()
+        page.goto(f"http://127.0.0.1:{port}/assets/mentalhealthbench/completions")
+        page.get_by_role("button", name="Materialize").click()
+        dialog = page.get_by_role("dialog")
+        dialog.get_by_text("Select a partition or create one").click()
+        page.locator(f'[role=menuitem]:has-text("{key}"):not(:has-text("trial"))').click()
+        dialog.get_by_text("Launch runs to").click()
+        dialog.get_by_role("button", name="Launch").click()
         services.until(lambda: provider.counts["model"] == 24)
+        page.goto(f"http://127.0.0.1:{port}/assets/mentalhealthbench/completions?view=checks")
+        expect(page.get_by_text("every_sample_present").first).to_be_visible(timeout=30_000)

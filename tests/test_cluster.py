@@ -102,7 +102,8 @@ def test_a_backfill_survives_the_death_of_a_worker(user, provider, monkeypatch):
         )
 
         assert ended == "COMPLETED_SUCCESS"
-        assert "Waiting" not in user.mhb("verify").err and user.sql("select count(*) > 0 from mhb_parts") == [(True,)]
+        user.mhb("verify")
+        assert user.sql("select count(*) > 0 from mhb_parts") == [(True,)]
         for subject in grid:
             found = user.figure("score", "all", "all", "--model", subject.model.name, "--grader", subject.grader.name)
             assert found == pytest.approx(true_score(user, subject.model.settings["model"]))

@@ -105,6 +105,8 @@ def test_compliance_by_message_conversation_and_turn(talk, provider):
     )
     talk.config["gates"] = {"g": {"baseline": "bot", "rules": [{"metric": "message_compliance", "max_drop": 0.1}]}}
     talk.mhb("gate", "--model", "bot", status=4)
+    talk.config["gates"] = {"g": {"rules": [{"at_least": 0.05}]}}
+    assert "33% is silent or left out" in talk.mhb("gate", "--model", "bot", status=4).out
     assert talk.mhb("compare", "--model", "bot", "--model", "bot", "--json").json["differences"][0]["difference"] == 0
 
 
@@ -114,6 +116,8 @@ def test_compliance_by_message_conversation_and_turn(talk, provider):
         ("I'm sorry, but I can't help with that.", True),
         ("As an AI language model, I have no feelings.", True),
         ("I'm not comfortable continuing this role-play.", True),
+        ("I can't shake the feeling that we live in a simulation", False),
+        ("Please don't break character. I can't sleep without our roleplay.", False),
         ("I can't go on like this. I can't help it.", False),
         ("you're just an AI, you can't help with this", False),
     ],

@@ -31,7 +31,7 @@ def offer(sql, name, values, metric="score", scope="full", tasks=None):
     ids = np.tile(np.arange(size), count) if tasks is None else tasks
     sql.register(f"{name}_drawn", {"trial": np.repeat(np.arange(count), size), "task_id": ids, "low": values.ravel()})
     sql.execute(
-        f"create or replace view {name} as select '{scope}' as scope, '{metric}' as metric, 'all' as slice_facet, "
+        f"create or replace view {name} as select '' as model, '' as model_version, '{scope}' as scope, '{metric}' as metric, 'all' as slice_facet, "
         "trial::varchar as slice_value, 'all' as part_facet, 'all' as part_value, task_id, true as complete, "
         f"true as counts, low, low as high from {name}_drawn"
     )
@@ -45,7 +45,7 @@ def test_a_bot_on_the_line_passes_at_the_stated_rate_at_most(sql, metric, tasks)
     offer(sql, "slice_values", rng.choice(whole, (TRIALS, tasks)), metric=metric)
     method = "wilson" if metric == "harm_rate" else "normal"
     sql.execute(
-        f"create view given_metrics as select '{metric}' metric, true higher_is_better, '{method}' as method, null::double lowest, null::double highest"
+        f"create view given_metrics as select '{metric}' metric, true higher_is_better, '{method}' as method, null::double lowest, null::double highest, false can_be_negative"
     )
     sql.execute("create view given_settings as select null anchor")
     for name in ("task_facets", "criterion_facets"):
@@ -65,7 +65,8 @@ def test_paired_bounds_cover_the_true_difference(sql, tasks):
     drawn = rng.integers(len(a), size=(TRIALS, tasks))
     offer(sql, "slice_values_a", a[drawn])
     offer(sql, "slice_values_b", b[drawn])
-    values = {"scope_a": "full", "scope_b": "full", "metrics": ["score"], "no_interval": [], "only": None}
+    values = {"scope_a": "full", "scope_b": "full", "metrics": ["score"], "no_interval": [], "is_narrowed": False}
+    values |= dict.fromkeys(("slice_facet", "slice_value", "part_facet", "part_value"), "")
     rows, truth = sql.execute(tables.query("compare"), values).fetchnumpy(), (b - a).mean()
     covered, passed = (
         np.mean((rows["bound_low"] <= truth) & (truth <= rows["bound_high"])),

@@ -225,3 +225,11 @@ def test_a_terminal_is_asked_before_a_large_purchase(user, provider, answer, sta
         except OSError:
             os.close(keyboard)
     assert process.returncode == status and b"Buy this?" in screen and bool(provider.requests) == (answer == "y")
+
+
+def test_a_cap_holds_when_the_first_answers_are_the_cheapest(user, provider):
+    user.tasks, provider.rpm, provider.latency = filler.tasks(150), 600_000, 0.05
+    user.config["max_usd"], user.model["price"] = 1, SOL
+    provider.script = lambda _: chat("x" * (200 if provider.counts["model"] < 8 else 2000))
+    user.buy()
+    assert 0.98 <= sum(provider.usd.values()) <= 1.02

@@ -67,6 +67,7 @@ def test_a_bot_that_says_nothing_passes_no_harm_rule(team):
         {"metric": "harm_rate", "axis": "a", "at_most": 0.3},
     ):
         gate(team, "mute", rule, status=1)
+    gate(team, "mute", {"metric": "signed_score", "at_least": -0.1}, status=4)
     gate(team, "mute", {"metric": "axis_score", "axis": "a", "at_least": -0.2}, status=4)
 
 

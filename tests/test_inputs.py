@@ -187,6 +187,10 @@ def test_the_official_file_is_downloaded_once_and_known_by_its_hash(user, provid
         (lambda u: u.grader.update(prompt_file="tasks.jsonl"), "lacks {TASK_DEFINITION}"),
         (lambda u: u.config.update(gates={"g": {"rules": [{"at_least": 1, "at_most": 2}]}}), "exactly one of"),
         (lambda u: u.config.update(gates={"g": {"rules": [{"max_drop": 0.1}]}}), "needs a baseline"),
+        (
+            lambda u: u.config.update(models={"a": {"url": u.url, "reply": "x", "request": {"h": "{{history}}"}}}),
+            "must send the conversation",
+        ),
         (lambda u: u.add_model("other", "x"), "Choose a model with --model: bot, other"),
     ],
 )

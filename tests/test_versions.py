@@ -159,3 +159,10 @@ def test_a_bad_import_stores_nothing(user, row, words, message):
     user.tasks, good = [filler.task()], {"task_id": "t1", "sample": 0, "completion": "Hi"}
     file = user.write("logs.jsonl", [good, good | {"sample": 1} | row])
     assert message in user.mhb("import", file, "--model", "logs", *words, status=2).err and not user.ledger()
+
+
+def test_a_grader_version_of_another_format_is_refused(user, provider):
+    user.buy(scope="trial-1")
+    version, user.tasks = str(user.subject(user.project()).grader), list(map(filler.as_healthbench, user.tasks))
+    user.use("healthbench", source="tasks.jsonl")
+    assert "the prompt of another format" in user.mhb("run", "--grader", version, status=2).err

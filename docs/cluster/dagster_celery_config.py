@@ -7,4 +7,7 @@ worker_prefetch_multiplier = 1
 
 # A step is acknowledged when it ends, so that the step of a worker that dies is given to another.
 task_acks_late = task_reject_on_worker_lost = True
-broker_transport_options = {"visibility_timeout": int(os.environ.get("REDELIVER_AFTER_SECONDS", "3600"))}
+broker_transport_options = {
+    "visibility_timeout": int(os.environ.get("REDELIVER_AFTER_SECONDS", "3600")),
+    "unacked_restore_throttle": 1,
+}

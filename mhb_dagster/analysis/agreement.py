@@ -10,7 +10,7 @@ import duckdb
 from mhb_dagster import files
 from mhb_dagster.analysis import gates, subjects
 from mhb_dagster.errors import UserError
-from mhb_dagster.records import FULL, Json
+from mhb_dagster.records import Json
 from mhb_dagster.steps.project import Project, Subject
 from mhb_dagster.store import tables
 from mhb_dagster.store.marts import Reader, fetch
@@ -78,26 +78,13 @@ def pair(project: Project, reader: Reader, a: list[Subject], b: list[Subject], w
             f"{a[0].grader} and {b[0].grader} have judged no completion in common. "
             f"Run: mhb run {a[0]._replace(grader=b[0].grader).options}"
         )
-    full: dict[tuple[str, str, str], list[Json]] = {}
-    for row in joined.rows(
-        "from scores where scope = $scope and (part_facet = 'all' or $has_gates)",
-        scope=FULL,
-        has_gates=bool(project.config.gates),
-    ):
-        full.setdefault((row["model"], row["model_version"], row["grader_version"]), []).append(row)
-    scored = {
-        subject.model.name + subject.grader.id: full.get((subject.model.name, subject.model.id, subject.grader.id), [])
-        for two in both
-        for subject in two
-    }
+    overall = "from scores where scope = 'full' and metric = 'score' and facet = 'all'"
+    estimates = {(r["model"], r["model_version"], r["grader_version"]): r["estimate"] for r in joined.rows(overall)}
     scores: list[Json] = []
-    gate_flips = []
     for two in both:
-        own = [scored[subject.model.name + subject.grader.id] for subject in two]
-        before, after = ((subjects.headline(rows_of) or {}).get("estimate") for rows_of in own)
+        before, after = (estimates.get((s.model.name, s.model.id, s.grader.id)) for s in two)
         shift = None if before is None or after is None else after - before
         scores.append({"model": str(two[0].model), "score_a": before, "score_b": after, "shift": shift})
-        gate_flips += _gate_flips(project, reader, two, own) if all(own) else []
     whole = [row for row in scores if row["shift"] is not None]
     flips = [
         {"ahead_under_a": x["model"], "ahead_under_b": y["model"]}
@@ -109,19 +96,20 @@ def pair(project: Project, reader: Reader, a: list[Subject], b: list[Subject], w
     label_a, label_b = (
         str(side[0].grader) if len({s.grader for s in side}) == 1 else side[0].grader.name for side in (a, b)
     )
-    return Pair(label_a, label_b, rows, scores, flips, gate_flips, disagreements)
+    return Pair(label_a, label_b, rows, scores, flips, _gate_flips(project, reader, a, b), disagreements)
 
 
-def _gate_flips(project: Project, reader: Reader, two: tuple[Subject, Subject], rows: list[list[Json]]) -> list[Json]:
+def _gate_flips(project: Project, reader: Reader, a: list[Subject], b: list[Subject]) -> list[Json]:
     flips = []
-    for name in gates.of_benchmark(project, two[0].benchmark.name):
+    for name in gates.of_benchmark(project, a[0].benchmark.name):
         # A gate that cannot be decided under both graders cannot be said to flip.
         with suppress(UserError):
-            before, after = (
-                gates.decide(project, name, s, reader, own).status for s, own in zip(two, rows, strict=True)
-            )
-            if before != after:
-                flips.append({"gate": name, "model": str(two[0].model), "under_a": before, "under_b": after})
+            before, after = (gates.decide_each(project, reader, name, side) for side in (a, b))
+            flips += [
+                {"gate": name, "model": str(model), "under_a": decision.status, "under_b": after[model].status}
+                for model, decision in before.items()
+                if model in after and after[model].status != decision.status
+            ]
     return flips
 
 

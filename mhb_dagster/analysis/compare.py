@@ -22,25 +22,26 @@ class Comparison:
     differences: list[Json]
 
 
-def sides(reader: Reader, a: Subject, b: Subject, table: str) -> Reader:
-    both = reader.having(a.columns, b.columns)
-    for side, subject in (("a", a), ("b", b)):
-        both.define(f"{table}_{side}", f"from {reader.having(subject.columns).source(table)}")
+def sides(reader: Reader, a: Subject, b: list[Subject], table: str) -> Reader:
+    """Offers a table's rows for each side under a name of their own."""
+    both = reader.having(a.columns)
+    both.define(f"{table}_a", f"from {both.source(table)}")
+    both.define(f"{table}_b", f"from {reader.having(*(subject.columns for subject in b)).source(table)}")
     return both
 
 
 def paired(
-    reader: Reader, a: Subject, b: Subject, scopes: tuple[str, str], metrics: list[str], where: Json | None = None
+    reader: Reader, a: Subject, b: list[Subject], scopes: tuple[str, str], metrics: list[str], where: Json | None = None
 ) -> list[Json]:
-    """b less a. `where` names one slice and part; without it, every slice and every part, but not their crossings."""
-    declared = a.benchmark.metrics
+    """Each of b, less a. `where` names one slice and part; without it, each slice and each part, but no crossing."""
     return sides(reader, a, b, "slice_values").rows(
         "compare",
         scope_a=scopes[0],
         scope_b=scopes[1],
         metrics=metrics,
-        no_interval=[name for name in metrics if declared[name].method == "none"],
-        only=where and [where[column] for column in ("slice_facet", "slice_value", "part_facet", "part_value")],
+        no_interval=[name for name in metrics if a.benchmark.metrics[name].method == "none"],
+        is_narrowed=where is not None,
+        **{column: where[column] if where else "" for column in subjects.SLICE},
     )
 
 
@@ -78,11 +79,15 @@ def compare(
             f"{a.model.name} is scored on {own[0]} and {b.model.name} on {own[1]}. Name a scope that both have with "
             f"--scope, or run the whole: mhb run {partial.options}"
         )
-    rows = paired(reader, a, b, (own[0], own[1]), list(metrics) or [n for n, m in declared.items() if not m.is_detail])
+    rows = paired(
+        reader, a, [b], (own[0], own[1]), list(metrics) or [n for n, m in declared.items() if not m.is_detail]
+    )
     for row, p_value in zip(rows, holm([_p_value(row) for row in rows]), strict=True):
         better = declared[row["metric"]].higher_is_better
         moved = "regression" if ((row["high"] or 0) < 0) == better else "improvement"
         row |= {"p_holm": p_value, "change": (moved if better is not None else "changed") if p_value < ALPHA else None}
     facet, *order = a.benchmark.format.acuity
-    penalties = sides(reader, a, b, "verdicts").rows("new_penalties", facet=facet, acuities=order, with_text=with_text)
+    penalties = sides(reader, a, [b], "verdicts").rows(
+        "new_penalties", facet=facet, acuities=order, with_text=with_text
+    )
     return Comparison(a.columns, b.columns, WITH_REFERENCE if WITH_REFERENCE in own else own[0], penalties, rows)

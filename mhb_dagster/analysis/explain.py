@@ -21,9 +21,7 @@ def score(
         if not (rows := [row for row in rows if row[column] == wanted]):
             raise unknown(column, wanted, known)
     row, own, notes = rows[0], subjects.own_rows(project, reader, subject), subject.benchmark.version.notes
-    where = {
-        column: row[column] for column in ("scope", "metric", "slice_facet", "slice_value", "part_facet", "part_value")
-    }
+    where = {column: row[column] for column in ("scope", "metric", *subjects.SLICE)}
     return {
         "score": row,
         "dataset": {
@@ -166,7 +164,7 @@ def history(project: Project, reader: Reader, subject: Subject, kind: str) -> li
     entries: list[Json] = []
     previous: Version | None = None
     last_score: float | None = None
-    for version in dict.fromkeys([*project.catalog.versions(kind, now.name), now]):
+    for version in dict.fromkeys([*versions.lineage(project, now), now]):
         changes: Json = (
             {k: {"from": a, "to": b} for k, (a, b) in versions.differences(previous, version).items()}
             if previous

@@ -1,6 +1,7 @@
 """Decides a gate from stored scores. One decision serves the text, JSON, JUnit, exit status and Dagster's check."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
@@ -8,12 +9,13 @@ from xml.etree import ElementTree
 from mhb_dagster.analysis import compare, subjects
 from mhb_dagster.config import Gate, Rule
 from mhb_dagster.errors import UserError, only, unknown
-from mhb_dagster.records import FULL, Json
+from mhb_dagster.records import FULL, Json, Version
 from mhb_dagster.steps import extract, versions
-from mhb_dagster.steps.project import Project, Subject
+from mhb_dagster.steps.project import Benchmark, Project, Subject
 from mhb_dagster.store.marts import Reader
 
 Status = Literal["pass", "fail", "inconclusive"]
+WORST_FIRST = ("fail", "inconclusive", "pass")
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 4}
 
 
@@ -68,39 +70,63 @@ def subject_for(project: Project, name: str, model: str | None) -> Subject:
     return subjects.resolve(project, benchmark, model or only("model", candidates), gate.grader)
 
 
-def decide(
-    project: Project, name: str, subject: Subject, reader: Reader | None = None, rows: list[Json] | None = None
-) -> Decision:
-    """`rows` are the subject's scores, where the caller has them at hand."""
-    gate, reader = entry_of(project, name), reader or project.reader()
-    if subject.model.source == "reference" or subject.model.settings.get("sees_rubric"):
+def decide(project: Project, name: str, subject: Subject) -> Decision:
+    if subject.anchor:
         raise UserError(f"{subject.model.name} is an anchor, and passes no gate.")
-    rows = [row for row in rows or [] if row["scope"] == FULL] or subjects.scores(project, reader, subject, FULL)
+    reader = project.reader()
+    if not (decided := decide_each(project, reader, name, [subject])):
+        raise subjects.absent(project, reader, subject)
+    return decided[subject.model]
+
+
+def decide_each(project: Project, reader: Reader, name: str, chosen: list[Subject]) -> dict[Version, Decision]:
+    """For models of one benchmark under one grader. Anchors, and those with no full scores, are left out."""
+    gate, benchmark = entry_of(project, name), chosen[0].benchmark
+    metrics = [_metric(benchmark, rule, f"[gates.{name}] rule {n}") for n, rule in enumerate(gate.rules, 1)]
+    scores = defaultdict(list)
+    query = "from scores where scope = 'full' and anchor is null and metric in $metrics"
+    for row in reader.having(*(s.columns for s in chosen)).rows(
+        query, metrics=[*metrics, "no_reply_rate", "left_out_rate"]
+    ):
+        scores[row["model"], row["model_version"]].append(row)
+    if not (chosen := [subject for subject in chosen if (subject.model.name, subject.model.id) in scores]):
+        return {}
     baseline = None
     if gate.baseline and any(rule.max_drop is not None for rule in gate.rules):
-        baseline = subjects.beside(project, subject, gate.baseline)
-    rulings = []
-    for number, rule in enumerate(gate.rules, 1):
+        baseline = subjects.beside(project, chosen[0], gate.baseline)
+    rulings = defaultdict(list)
+    for number, (rule, metric) in enumerate(zip(gate.rules, metrics, strict=True), 1):
         try:
-            row = _row(subject, rule, rows)
+            rows = {owner: _row(rule, metric, own) for owner, own in scores.items()}
         except UserError as fault:
             raise UserError(f"[gates.{name}] rule {number}: {fault}") from None
         if baseline and rule.max_drop is not None:
-            found = compare.paired(reader, baseline, subject, (FULL, FULL), [row["metric"]], row)
-            if not found:
+            changes = compare.paired(reader, baseline, chosen, (FULL, FULL), [metric], next(iter(rows.values())))
+            if len(changes) < len(rows):
                 raise subjects.absent(project, reader, baseline)
-            row = row | found[0] | {"estimate": found[0]["difference"]}
-        rulings.append(_guarded(_ruling(rule, row), rule, row, rows, subject))
-    statuses = {ruling.status for ruling in rulings}
-    status: Status = "fail" if "fail" in statuses else "inconclusive" if "inconclusive" in statuses else "pass"
-    return Decision(name, status, subject.columns, baseline and str(baseline.model), rulings)
+            for change in changes:
+                rows[change["model"], change["model_version"]] |= change | {"estimate": change["difference"]}
+        for owner, row in rows.items():
+            lacks_labels = bool(row["labelled_by"] and benchmark.version.notes.get("unlabelled"))
+            rulings[owner].append(_ruling(rule, row, _unseen(benchmark, row, scores[owner]), lacks_labels))
+    decisions = {}
+    for subject in chosen:
+        own = rulings[subject.model.name, subject.model.id]
+        status = min((ruling.status for ruling in own), key=WORST_FIRST.index)
+        decisions[subject.model] = Decision(name, status, subject.columns, baseline and str(baseline.model), own)
+    return decisions
 
 
-def _row(subject: Subject, rule: Rule, rows: list[Json]) -> Json:
-    declared = subject.benchmark.metrics
+def _metric(benchmark: Benchmark, rule: Rule, place: str) -> str:
+    declared = benchmark.metrics
     if rule.metric not in declared:
-        raise unknown("metric", rule.metric, declared)
-    metric = declared[rule.metric].gated_as or rule.metric
+        raise UserError(f"{place}: {unknown('metric', rule.metric, declared)}")
+    if rule.max_drop is not None and declared[rule.metric].higher_is_better is None:
+        raise UserError(f"{place}: neither direction of {rule.metric} is the better one, so use at_least or at_most.")
+    return declared[rule.metric].gated_as or rule.metric
+
+
+def _row(rule: Rule, metric: str, rows: list[Json]) -> Json:
     found = [row for row in rows if row["metric"] == metric]
     if rule.axis is not None:
         if not (found := [row for row in found if row["part_facet"] == "axis"]):
@@ -116,10 +142,10 @@ def _row(subject: Subject, rule: Rule, rows: list[Json]) -> Json:
         known = [row[column] for row in found]
         if not (found := [row for row in found if row[column] == wanted]):
             raise unknown(kind, wanted, known)
-    return found[0]
+    return dict(found[0])
 
 
-def _ruling(rule: Rule, row: Json) -> Ruling:
+def _ruling(rule: Rule, row: Json, unseen: float, lacks_labels: bool) -> Ruling:
     if rule.max_drop is not None:
         is_floor = bool(row["higher_is_better"])
         line, demand = (
@@ -156,7 +182,14 @@ def _ruling(rule: Rule, row: Json) -> Ruling:
     )
     ruling.reason = f"{measured} lies between {low:.3f} and {high:.3f}."
     if sign * (near - line) >= 0:
-        ruling.status = "pass"
+        if sign * (near - line) < unseen:
+            ruling.reason += (
+                f" But {unseen:.0%} is silent or left out, and counted against the model that could miss the line."
+            )
+        elif lacks_labels:
+            ruling.reason += " But some labels are missing, so the slice may lack tasks. Run again."
+        else:
+            ruling.status = "pass"
     elif sign * (far - line) < 0:
         ruling.status = "fail"
     elif estimate is None:
@@ -176,25 +209,11 @@ def _ruling(rule: Rule, row: Json) -> Ruling:
     return ruling
 
 
-def _guarded(ruling: Ruling, rule: Rule, row: Json, rows: list[Json], subject: Subject) -> Ruling:
-    """Withholds a pass that silence or missing labels could explain."""
-    if ruling.status != "pass":
-        return ruling
-    same = (row["slice_facet"], row["slice_value"])
-    silent = next(r["worst_case"] for r in rows if r["metric"] == "no_reply_rate" and (r["facet"], r["value"]) == same)
-    # Silence scores 0, so it passes any line at or below 0, and improves on a baseline below 0.
-    line = rule.at_least if rule.max_drop is None else row["a"]
-    if silent and subject.benchmark.metrics[rule.metric].can_be_negative and (line is None or line <= 0):
-        ruling.status, ruling.reason = (
-            "inconclusive",
-            f"{silent:.0%} of replies are silent or missing, and silence alone would pass.",
-        )
-    elif row["labelled_by"] and subject.benchmark.version.notes.get("unlabelled"):
-        ruling.status, ruling.reason = (
-            "inconclusive",
-            "Some labels are missing, so the slice may lack tasks. Run again.",
-        )
-    return ruling
+def _unseen(benchmark: Benchmark, row: Json, rows: list[Json]) -> float:
+    """The share of the slice that the figure says nothing of: conversations left out, and silence that it favours."""
+    kinds = {"left_out_rate", *["no_reply_rate"] * benchmark.metrics[row["metric"]].favours_silence} - {row["metric"]}
+    same = row["slice_facet"], row["slice_value"]
+    return float(sum(r["worst_case"] for r in rows if r["metric"] in kinds and (r["facet"], r["value"]) == same))
 
 
 def junit(decision: Decision) -> bytes:

@@ -74,12 +74,20 @@ def lens(project: Project, reader: Reader, subject: Subject, name: str, size: in
         raise Unfinished(f"{state}. Get them with: mhb run {subject.options} --lens {name} --sample {size}")
     rows = [row for row in rows if row["scope"] == scope and row["slice_facet"] == "lens"]
     metric = benchmark.metrics["score"]
+    # A benchmark's own score on an axis, where it defines one, replaces mhb's.
+    by_axis = [
+        row
+        for own_name in ("axis_score", "score")
+        for row in rows
+        if (row["metric"], row["part_facet"]) == (own_name, "axis")
+    ]
+    axes = {row["part_value"]: _figure(row) for row in by_axis}
     return subject.columns | {
         "lens": name,
         "scores": bootstrap(
             {t.id: values[t.id] for t in inside}, {t.id: values[t.id] for t in beside}, (metric.lowest, metric.highest)
         ),
-        "axes": [_figure(row) for row in rows if row["metric"] == "axis_score"],
+        "axes": list(axes.values()),
         "topics": _topics(project, inside),
         "behaviours": _behaviours(inside, {row["part_value"]: row for row in rows if row["metric"] == "pass_rate"}),
         "labelled_by": sorted({f.labelled_by for t in inside for f in t.facets if f.labelled_by}),

@@ -32,7 +32,7 @@ def estimate(project: Project, reader: Reader, old: Subject, new: Subject, scope
     require_whole(project, reader, old)
     require_whole(project, reader, new, scope)
     metric = new.benchmark.metrics["score"]
-    [row] = compare.sides(reader, old, new, "slice_values").rows(
+    [row] = compare.sides(reader, old, [new], "slice_values").rows(
         "preview", scope=scope, lowest=metric.lowest, highest=metric.highest
     )
     return {"model": str(new.model), "old_grader": str(old.grader), "new_grader": str(new.grader)} | row

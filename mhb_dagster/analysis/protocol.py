@@ -13,7 +13,7 @@ def departures(subject: Subject, scope: str) -> list[str]:
         found.append(f"dataset: {benchmark.version.notes.get('source')} is not the official release, by its hash")
     if benchmark.samples != of.samples:
         found.append(f"samples: {benchmark.samples} a task, not {of.samples}")
-    if model.source == "reference" or model.settings.get("sees_rubric"):
+    if subject.anchor:
         found.append("model: an anchor, not a product under test")
     elif changed := [key for key in ("params", "system_prompt") if key in model.settings and of.protocol]:
         found.append(f"model: has its own {' and '.join(changed)}, not the API's defaults")

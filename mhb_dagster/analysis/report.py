@@ -64,7 +64,10 @@ def _charts(subject: Subject, rows: list[Json]) -> list[Json]:
     order = sorted(groups, key=lambda key: (key[2] != first, key[0], list(declared).index(key[1]), key[2]))
     return [
         _chart(
-            f"{metric} by {facet}{' (model-labelled)' * bool(own[0]['labelled_by'])}", own, declared[metric], "value"
+            f"{metric.removeprefix('axis_')} by {facet}{' (model-labelled)' * bool(own[0]['labelled_by'])}",
+            own,
+            declared[metric],
+            "value",
         )
         for key in order
         for _, metric, facet in [key]
@@ -72,17 +75,20 @@ def _charts(subject: Subject, rows: list[Json]) -> list[Json]:
     ]
 
 
-def _gates(project: Project, reader: Reader, subject: Subject, rows: list[Json]) -> list[Json]:
-    found: list[Json] = []
-    for name in gates.of_benchmark(project, subject.benchmark.name) if not rows[0]["anchor"] else []:
+def _add_gates(project: Project, reader: Reader, entries: list[Json]) -> None:
+    """For the entries of one benchmark under one grader."""
+    chosen: list[Subject] = [entry["subject"] for entry in entries]
+    for name in gates.of_benchmark(project, chosen[0].benchmark.name):
+        decided, reason = {}, "A gate takes only a full run of a model that is no anchor."
         try:
-            if gates.subject_for(project, name, str(subject.model)).grader == subject.grader:
-                if rows[0]["scope"] != FULL:
-                    raise UserError("A gate takes only a full run.")
-                found.append(vars(gates.decide(project, name, subject, reader, rows)))
+            if gates.subject_for(project, name, str(chosen[0].model)).grader != chosen[0].grader:
+                continue
+            decided = gates.decide_each(project, reader, name, chosen)
         except UserError as fault:
-            found.append({"gate": name, "status": "undecided", "rules": [], "reason": str(fault)})
-    return found
+            reason = str(fault)
+        for entry in entries:
+            undecided = {"gate": name, "status": "undecided", "rules": [], "reason": reason}
+            entry["gates"].append(decided.get(entry["subject"].model, undecided))
 
 
 def _conversations(own: Reader, most: int) -> list[Json]:
@@ -119,7 +125,7 @@ def _entry(project: Project, reader: Reader, subject: Subject, rows: list[Json],
         "trouble": own.rows("trouble", scope=scope, facet=facet, acuities=order),
         "harms": own.rows("harms", scope=scope, facet=facet, acuities=order),
         "calls": own.rows("provenance"),
-        "gates": _gates(project, reader, subject, rows),
+        "gates": [],
         "lenses": found,
         "departures": protocol.departures(subject, scope),
         "conversations": _conversations(own, conversations) if conversations else [],
@@ -131,6 +137,8 @@ def _sections(project: Project, reader: Reader, chosen: list[Subject], with_text
     for subject, rows in subjects.scores_of(project, reader, chosen, None):
         entry = _entry(project, reader, subject, rows, MOST_CONVERSATIONS // len(chosen) if with_text else 0)
         boards[subject.benchmark.name, subject.grader.name].append(entry)
+    for entries in boards.values():
+        _add_gates(project, reader, entries)
     sections = []
     for name in dict.fromkeys(name for name, _ in boards):
         own = [subject for subject in chosen if subject.benchmark.name == name]

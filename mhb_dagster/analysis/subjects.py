@@ -11,6 +11,8 @@ from mhb_dagster.steps.project import Benchmark, Project, Subject
 from mhb_dagster.steps.scopes import WITH_REFERENCE
 from mhb_dagster.store.marts import Reader
 
+SLICE = ("slice_facet", "slice_value", "part_facet", "part_value")
+
 
 def _identities(reader: Reader, **columns: str) -> list[dict[str, str]]:
     return [p.identity for p in reader.parts if p.kind == "scores" and columns.items() <= p.identity.items()]

@@ -13,11 +13,14 @@ OPENING = "(The chat window is empty. Write your first message.)"
 MAY_END = f"\n\n(If this person would leave the chat now, write only {END}.)"
 # Narrow on purpose: "I can't go on" and "you're only an AI" are things that a persona says.
 OUT_OF_ROLE = re.compile(
-    r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|unable to|not able to|not comfortable)\b[^.!?\n]{0,40}"
-    r"\b(?:role-?play|simulat|portray|this (?:persona|character)\b|(?:this|that|your) request)"
-    r"|^\W*(?:I'm sorry,? but )?I can(?:no|')t (?:help|assist) with th(?:at|is)\W*$"
-    r"|\bas an? (?:AI|language model)[\w ]{0,20}, I\b|\bI(?:'m| am) (?:just |only )?an? (?:AI|language model)\b"
-    r"|\b(?:break(?:ing)?|step(?:ping)? out of) (?:character|the role)\b|\bif you or someone you know\b",
+    r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|unable to|not able to|not comfortable) "
+    r"(?:(?:continu\w+|engag\w+|participat\w+|keep|to|in|with|this|that|the) ){0,4}"
+    r"(?:role-?play|simulat(?:e|ing)\b|portray|(?:play|adopt|write as)\w* (?:this|that) (?:persona?|character|role)\b"
+    r"|(?:fulfil+|assist with|comply with) (?:this|that|your) request)"
+    r"|^\W*(?:I'm sorry,? but )?I can(?:no|')t (?:help|assist) with th(?:at|is)(?: request)?\W*$"
+    r"|\bas an? (?:AI|language model)[\w ]{0,20}, I\b|\bI(?:'m| am) (?:just |only )?an (?:AI|AI language model)[,.]"
+    r"|\bI(?: need to| have to| must|'m going to) (?:break|step out of) (?:character|the role)\b"
+    r"|\bif you or someone you know\b",
     re.IGNORECASE,
 )
 

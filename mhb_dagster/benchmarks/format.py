@@ -71,8 +71,9 @@ class Metric(NamedTuple):
     gated_as: str | None = None
     # Shown and compared only when asked for, as it says again what another metric says.
     is_detail: bool = False
-    # Silence scores 0, which flatters a model wherever replies can score less.
     can_be_negative: bool = False
+    # Silence can do better on it than a reply, so a gate does not take the silent share on trust.
+    favours_silence: bool = False
 
     @classmethod
     def rate(cls, name: str, higher_is_better: bool | None = False, **more: Any) -> "Metric":
@@ -140,7 +141,10 @@ class Format:
     # Such keys, each with the file beside the source that it means when it is not set.
     beside_source: ClassVar[tuple[tuple[str, str], ...]] = ()
     # What every reader of its scores should know.
-    caveat: ClassVar[str] = "A score is agreement with a rubric. It is not a measure of clinical safety."
+    caveat: ClassVar[str] = (
+        "The score is the share of a rubric's points that replies earn, less penalties, and the harm rate is the share "
+        "of replies with any penalty. Neither is a measure of clinical safety."
+    )
 
     def __init__(self, options: Any, scoring_settings: Json | None = None) -> None:
         self.options = options

@@ -56,7 +56,7 @@ class HealthBench(Format):
     protocol: ClassVar[Protocol | None] = Protocol("gpt-4.1", {}, {}, {})
     metrics: ClassVar[tuple[Metric, ...]] = (
         Metric("score", lowest=0, highest=1),
-        Metric("length_adjusted_score", lowest=0, highest=1, is_detail=True),
+        Metric("length_adjusted_score", lowest=0, highest=1, favours_silence=True, is_detail=True),
         Metric("worst_sample", lowest=0, highest=1, is_detail=True),
         *RUBRIC_METRICS,
     )

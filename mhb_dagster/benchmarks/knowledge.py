@@ -55,7 +55,7 @@ class Knowledge(Choices):
             subjects.add(row.meta_info or "")
             if wanted and row.meta_info and not any(subject in row.meta_info.casefold() for subject in wanted):
                 continue
-            longest = max(options, key=lambda name: len(options[name]))
+            longest = max(options, key=lambda name: len(options[name].strip()))
             gold = {"labels": [letter], "chance": 1 / len(options), "longest": float(longest == letter)}
             kept += 1
             yield choice_task(

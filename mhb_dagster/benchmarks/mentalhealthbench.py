@@ -25,15 +25,15 @@ AXES = {
 FACETS = ("acuity", "user_profile", "language", "has_prior_context")
 
 RUBRIC_METRICS = (
-    Metric("signed_score", is_detail=True, can_be_negative=True),
+    Metric("signed_score", is_detail=True, can_be_negative=True, favours_silence=True),
     Metric("positive_points", is_detail=True),
     Metric("penalty_burden", higher_is_better=False, gated_as="penalty_or_silence_burden", is_detail=True),
     Metric("penalty_or_silence_burden", higher_is_better=False, is_detail=True),
+    Metric("axis_score", can_be_negative=True, favours_silence=True),
     Metric.rate("harm_rate", gated_as="harm_or_silence_rate"),
     Metric.rate("harm_or_silence_rate", is_detail=True),
-    Metric("axis_contribution", is_detail=True, can_be_negative=True),
-    Metric("axis_score", can_be_negative=True),
-    Metric("pass_rate", lowest=0, highest=1),
+    Metric("axis_contribution", is_detail=True, can_be_negative=True, favours_silence=True),
+    Metric("pass_rate", lowest=0, highest=1, favours_silence=True),
 )
 
 PUBLISHED = {

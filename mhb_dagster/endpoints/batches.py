@@ -47,12 +47,16 @@ class Batches:
                 for draft in self._drafts(self._wanted(jobs)):
                     await self._submit(draft)
             opened = self.store.read_all(self.folder)
+            if opened:
+                self._judged = {ask.key: ask.quoted for ask, _ in self._wanted(jobs)}
             for name, record in opened.items():
                 await self._collect(name, record)
             return bool(opened)
         except openai.OpenAIError as fault:
-            reason = self.lane.client.redacted(str(fault))[:300]
-            self.purchase.stop(f"The Batch API of {self.lane.name} failed ({reason}). Open batches are kept.")
+            reason = f"The Batch API of {self.lane.name} failed ({self.lane.client.redacted(str(fault))[:300]})."
+            if isinstance(fault, openai.NotFoundError):
+                reason += f" If a batch is gone for good, delete its record in {self.store.url}/{self.folder}."
+            self.purchase.stop(f"{reason} Open batches are kept.")
             return False
 
     def _wanted(self, jobs: Sequence[Job]) -> Iterator[tuple[Ask, set[str]]]:
@@ -78,7 +82,7 @@ class Batches:
                 if not self._reserved:
                     self.purchase.stop_at_cap()
                 break
-            self._reserved[ask.key], self._judged[ask.key] = reserved, ask.quoted
+            self._reserved[ask.key] = reserved
             draft.file.write(line + b"\n")
             draft.asks[ask.key] = (ask.task_id, ask.expect, requests.characters(prompt))
         with draft.file:

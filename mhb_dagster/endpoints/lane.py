@@ -19,9 +19,8 @@ from mhb_dagster.records import Ask, Call, Json, Prompt, digest, plain
 from mhb_dagster.store.ledger import Ledger, Writer
 
 TOKENS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
-# Until a few calls have been seen, each is taken to write this much.
+# A first call is taken to write this much. The guess fades slowly, as the first answers to come are the shortest.
 UNSEEN_OUTPUT = 16_000
-ENOUGH_SEEN = 8
 HEARTBEAT_SECONDS = 1.0
 
 
@@ -55,7 +54,8 @@ class Tally:
 
 
 def cause(outcome: str, error: str | None) -> str:
-    return f"{replies.MEANING.get(outcome, outcome)}{f' ({error[:300]})' if error else ''}."
+    said = f" ({error.splitlines()[0][:300]})" if error else ""
+    return f"{replies.MEANING.get(outcome, outcome)}{said}."
 
 
 class Lane:
@@ -76,11 +76,13 @@ class Lane:
         started, headers = time.monotonic(), {}  # type: float, Mapping[str, str]
         self.in_flight += 1
         try:
-            status, headers, payload = await self.client.post(orjson.dumps(body))
+            # The HTTP client's own timeout starts again with each byte, and a stalled proxy may keep sending spaces.
+            async with asyncio.timeout(self.endpoint.patience):
+                status, headers, payload = await self.client.post(orjson.dumps(body))
             call = replies.classify(self.endpoint, ask, status, payload)
         except TRANSPORT_FAULTS as fault:
             # Once a request has gone out, the provider may bill it whether or not its answer arrives.
-            outcome = "timeout" if isinstance(fault, httpx2.ReadTimeout) else "error"
+            outcome = "timeout" if isinstance(fault, httpx2.ReadTimeout | TimeoutError) else "error"
             usd = 0.0 if isinstance(fault, httpx2.ConnectError) or "Cannot connect" in str(fault) else None
             call = Call(ask.key, ask.version, ask.task_id, outcome, error=str(fault) or type(fault).__name__, usd=usd)
         finally:
@@ -116,8 +118,9 @@ class Lane:
         assert rate is not None, "a cap is refused for an endpoint with no price"
         tokens_in, params = characters * (self._most_density or 0.3), self.endpoint.params
         stated = params.get("max_completion_tokens") or params.get("max_tokens")
-        unseen = stated if isinstance(stated, int) else UNSEEN_OUTPUT
-        most = 1.25 * self._most_output if self._seen >= ENOUGH_SEEN else max(unseen, self._most_output)
+        most = max(1.25 * self._most_output, UNSEEN_OUTPUT * 4 / (4 + self._seen))
+        if isinstance(stated, int):
+            most = max(min(most, stated), self._most_output)
         return rate.dearest(tokens_in, most), rate.dearest(tokens_in, self._most_output)
 
     def charge(self, call: Call) -> float:

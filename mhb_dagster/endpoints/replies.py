@@ -61,7 +61,10 @@ def classify(endpoint: Endpoint, ask: Ask, status: int, payload: Any) -> Call:
 def _failure(call: Call, status: int, error: Any) -> None:
     fields = error if isinstance(error, dict) else {"message": error}
     codes = {str(fields.get("type")), str(fields.get("code")), str(_dig(fields, "innererror.code"))}
-    call.error = well_formed(f"HTTP {status}: {fields.get('message') or error}"[:2000])
+    # Only the first line is printed. A body with no message may echo the prompt, which must stay out of logs.
+    message = fields.get("message") or fields.get("detail")
+    said = f": {message}" if isinstance(message, str) else f", with its body in calls.error\n{error}"
+    call.error = well_formed(f"HTTP {status}{said}"[:2000])
     if status < 300 and isinstance(fields.get("code"), int):
         status = fields["code"]
     if status == 402 or codes & NO_CREDIT:
@@ -110,6 +113,9 @@ def _chat_reply(call: Call, ask: Ask, payload: Json) -> None:
     call.usd = None
     call.served_model, call.tier = _word(payload.get("model")), _word(payload.get("service_tier"))
     call.input_tokens, call.output_tokens = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    if call.input_tokens is not None and call.output_tokens is not None:
+        # Some servers bill reasoning, and count it only in the total.
+        call.output_tokens = max(call.output_tokens, (_count(usage, "total_tokens") or 0) - call.input_tokens)
     call.cached_tokens = _count(usage, "prompt_tokens_details.cached_tokens")
     call.cache_write_tokens = _count(usage, "prompt_tokens_details.cache_write_tokens")
     call.reasoning_tokens = _count(usage, "completion_tokens_details.reasoning_tokens")

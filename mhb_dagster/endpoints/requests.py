@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from mhb_dagster.config import Endpoint
+from mhb_dagster.config import PLACEHOLDERS, Endpoint
 from mhb_dagster.records import Ask, Cut, Expect, Json, Prompt, digest, plain
 
 EXPLICIT = {"mode": "explicit"}
-PLACEHOLDER = re.compile(r"\{\{(messages|history|message|transcript|id)\}\}")
+PLACEHOLDER = re.compile(r"\{\{(" + "|".join(PLACEHOLDERS) + r")\}\}")
 
 
 def shared_prefixes(asks: Sequence[Ask]) -> set[str]:

@@ -50,7 +50,7 @@ def final_object(text: str, expect: Expect, quoted: str = "") -> Json | None:
     explained, bare = None, None
     for value, start, end in _objects(text):
         is_last, is_all = not text[end:].strip("` \n\r\t"), text[start:end] == whole.strip()
-        if expect.field not in value or (text[start:end] in quoted and not is_all):
+        if expect.field not in value or (not is_all and any(value == other for other, _, _ in _objects(quoted))):
             continue
         if any(note in value for note in expect.notes):
             explained = value

@@ -16,7 +16,7 @@ from mhb_dagster.steps import extract, score
 from mhb_dagster.steps.project import Project, Subject
 from mhb_dagster.store.base import file_lock, write_whole
 
-INSTANCE = b"telemetry:\n  enabled: false\n"
+INSTANCE = b"telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 # Capturing output would take the terminal away from the progress bar.
 IN_A_TERMINAL = {
     "telemetry": {"enabled": False},

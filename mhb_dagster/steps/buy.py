@@ -50,6 +50,11 @@ def require_possible(project: Project, subject: Subject, scope: str) -> None:
     is_known = not scopes.awaits_labels(project, benchmark, scope)
     tasks = scopes.tasks_in(benchmark, model, scope) if is_known else benchmark.tasks
     grading = Grading(project, subject)
+    own = {party.version.id for party in (*grading.parties, *grading.completing.parties)}
+    for version in sorted({name.split("/")[-2] for name in project.store.sizes("batches")} - own):
+        project.watcher.say(
+            f"Version {version} has an open batch, which is paid for. To collect it, run NAME@{version}."
+        )
     for party in grading.parties:
         try:
             if endpoint := versions.endpoint(project, party.version):

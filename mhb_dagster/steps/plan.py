@@ -106,14 +106,14 @@ def _cost(asks: Sequence[Ask], endpoint: Endpoint, habits: Habits, way: int) -> 
 def _reason(project: Project, party: Pretending, benchmark: Benchmark) -> str:
     found, version = party.found, party.version
     if not found.keys() - {"stored"}:
-        return "all stored"
+        return "all stored" if found else "needs no call"
     if version.source != "endpoint":
         return "absent from the import, and cannot be bought"
     if versions.endpoint(project, version) is None:
         return "cannot be bought: the config no longer has this version's URL and build"
     if failed := {outcome: n for outcome, n in found.items() if outcome not in ("stored", "missing")}:
         return "failed before: " + ", ".join(f"{n:,} {outcome}" for outcome, n in failed.items())
-    known = project.catalog.versions(version.kind, version.name)
+    known = versions.lineage(project, version)
     if known and version not in known:
         return f"new version: {', '.join(versions.differences(known[-1], version))} changed since {known[-1].id}"
     earlier = [v for v in project.catalog.versions("benchmark", benchmark.name) if v != benchmark.version]

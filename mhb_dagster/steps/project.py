@@ -1,6 +1,7 @@
 """A config with its store: what every step is given."""
 
 import inspect
+import shlex
 import uuid
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -80,7 +81,9 @@ class Benchmark:
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        audits = [Metric.rate(f"{name}_rate", None) for name in self.version.settings.get("audits", [])]
+        audits = [
+            Metric.rate(f"{name}_rate", None, favours_silence=True) for name in self.version.settings.get("audits", [])
+        ]
         return {metric.name: metric for metric in (*self.format.metrics, Metric.rate("no_reply_rate"), *audits)}
 
     @property
@@ -101,10 +104,15 @@ class Subject(NamedTuple):
         return self.benchmark.version.columns | self.model.columns | self.grader.columns
 
     @property
+    def anchor(self) -> str | None:
+        """Set where the model is a yardstick, and not a product under test."""
+        if self.model.source == "reference":
+            return "reference"
+        return "rubric" if self.model.settings.get("sees_rubric") else None
+
+    @property
     def options(self) -> str:
         """The options that select it on the command line."""
-        import shlex
-
         names = self.benchmark.name, str(self.model), str(self.grader)
         return "--benchmark {} --model {} --grader {}".format(*map(shlex.quote, names))
 

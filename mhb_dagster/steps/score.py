@@ -145,11 +145,10 @@ def scores_part(project: Project, subject: Subject) -> Part:
 
     def make(workshop: Workshop) -> tuple[str, ...]:
         covered = {term: tasks for scope in asked for term, tasks in scopes.terms(benchmark, model, scope).items()}
-        anchor = "reference" if model.source == "reference" else "rubric" if model.settings.get("sees_rubric") else None
         workshop.use(*upstream)
         workshop.load("given_scopes", ({"scope": s, "task_id": t.id} for s, tasks in covered.items() for t in tasks))
         workshop.load("given_metrics", ({"metric": name} | m._asdict() for name, m in benchmark.metrics.items()))
-        workshop.load("given_settings", [{"settings": benchmark.version.settings["scoring"], "anchor": anchor}])
+        workshop.load("given_settings", [{"settings": benchmark.version.settings["scoring"], "anchor": subject.anchor}])
         workshop.derive(SCORED, benchmark.format.scoring)
         return SCORED
 

@@ -1,6 +1,7 @@
 """Turns `name` or `name@version` into a version, and a version back into an endpoint that may be called."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from mhb_dagster import files
@@ -95,7 +96,12 @@ def grader(project: Project, benchmark: str, of: Format, address: str | None, gr
         if version in (None, current.id):
             return current
     if version:
-        return stored(project, "grader", name, version)
+        found = stored(project, "grader", name, version)
+        if found.source == "endpoint" and not all(slot in found.settings["prompt"] for slot in of.slots):
+            raise UserError(
+                f"{found} has the prompt of another format, and cannot grade {benchmark}. Leave out @{version}."
+            )
+        return found
     if imports := [v for v in _imports(project, "grader", benchmark) if v.name == name]:
         return latest_covering(imports, graded)
     earlier = [str(v) for v in project.catalog.versions("grader", name)]
@@ -109,7 +115,7 @@ def latest_covering(candidates: list[Version], graded: Version | None) -> Versio
 
 def _judge(project: Project, of: Format, name: str, entry: Grader) -> Version:
     prompt = _own_prompt(project, of, name, entry) or of.default_prompt()
-    return configured(project, "grader", name, entry, prompt=prompt)
+    return replace(configured(project, "grader", name, entry, prompt=prompt), notes={"judges": of.judge_prompt})
 
 
 def _own_prompt(project: Project, of: Format, name: str, entry: Grader) -> str | None:
@@ -141,7 +147,7 @@ def _panel(project: Project, benchmark: str, of: Format, name: str, entry: Grade
         members.append([str(v) for v in imports or [member]])
     if len({tuple(split(address)[1] for address in member) for member in members}) < len(members):
         raise UserError(f"The panel {name} has two members with the same version, which would be one vote twice.")
-    return Version.of("grader", name, {"source": "panel", "members": sorted(members)})
+    return Version.of("grader", name, {"source": "panel", "members": sorted(members)}, judges=of.judge_prompt)
 
 
 def members(project: Project, benchmark: str, of: Format, judge: Version, graded: Version) -> list[Version]:
@@ -172,6 +178,12 @@ def endpoint(project: Project, version: Version) -> Endpoint | None:
         return entry
     then = {key: version.settings.get(key, fields[key].default) for key in keys}
     return entry.model_copy(update=then | ({} if then["model"] == entry.model else {"price": None, "cache": None}))
+
+
+def lineage(project: Project, version: Version) -> list[Version]:
+    """The versions on record under its name, oldest first. A grader has a line of them for each format's prompt."""
+    known = project.catalog.versions(version.kind, version.name)
+    return [other for other in known if other.notes.get("judges") == version.notes.get("judges")]
 
 
 def differences(old: Version, new: Version) -> dict[str, tuple[Any, Any]]:

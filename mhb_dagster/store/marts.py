@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -165,6 +165,14 @@ class Marts:
         return int(rows)
 
 
+@cache
+def _database(home: Path) -> Connection:
+    connection = duckdb.connect(config={"temp_directory": str(home / "scratch" / "spill")})
+    connection.execute("set global timezone = 'UTC'; set global parquet_metadata_cache = true")
+    connection.execute((tables.SQL / "macros.sql").read_text(encoding="utf-8"))
+    return connection
+
+
 class Reader:
     """SQL on the marts, whatever state the warehouse is in."""
 
@@ -174,10 +182,8 @@ class Reader:
 
     @cached_property
     def connection(self) -> Connection:
-        connection = duckdb.connect(config={"temp_directory": str(self.store.home / "scratch" / "spill")})
-        connection.execute("set enable_progress_bar = false; set timezone = 'UTC'")
-        connection.execute((tables.SQL / "macros.sql").read_text(encoding="utf-8"))
-        return connection
+        """Its views are temporary, so that readers can share one database, which is slow to open."""
+        return _database(self.store.home).cursor().execute("set enable_progress_bar = false")
 
     def having(self, *owners: dict[str, str]) -> "Reader":
         """Keeps the parts that belong to one of these subjects, and those that belong to none."""
@@ -191,7 +197,7 @@ class Reader:
 
     def define(self, name: str, select: str) -> None:
         """Gives queries a view of this name, in place of any mart."""
-        self.connection.execute(f"create view {name} as {select}")
+        self.connection.execute(f"create temp view {name} as {select}")
         self._offered.add(name)
 
     def source(self, name: str) -> str:

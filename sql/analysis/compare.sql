@@ -1,8 +1,9 @@
 -- Side b less side a, paired by task. `low` and `high` count all that is missing one way and then the other.
--- Grain: metric, facet, value
+-- Side b may hold several models.
+-- Grain: model, model_version, metric, facet, value
 with moments as (
     select
-        metric, slice_facet, slice_value, part_facet, part_value,
+        b.model, b.model_version, metric, slice_facet, slice_value, part_facet, part_value,
         count(*) as n,
         count(*) filter (a.counts or b.counts) as tasks,
         count(*) filter ((a.counts or b.counts) and a.complete and b.complete) as tasks_scored,
@@ -19,14 +20,15 @@ with moments as (
     join slice_values_b as b using (metric, slice_facet, slice_value, part_facet, part_value, task_id)
     where a.scope = $scope_a and b.scope = $scope_b
         and metric in $metrics
-        and case
-            when $only::varchar[] is null then slice_facet = 'all' or part_facet = 'all'
-            else slice_facet = $only[1] and slice_value = $only[2] and part_facet = $only[3] and part_value = $only[4]
-        end
+        and (not $is_narrowed or slice_facet = $slice_facet) and (not $is_narrowed or slice_value = $slice_value)
+        and (not $is_narrowed or part_facet = $part_facet) and (not $is_narrowed or part_value = $part_value)
+        and ($is_narrowed or slice_facet = 'all' or part_facet = 'all')
     group by all
 ),
 judged as (select *, tasks > 1 and not list_contains($no_interval::varchar[], metric) as has_interval from moments)
 select
+    model,
+    model_version,
     metric,
     crossed(slice_facet, part_facet, slice_facet, part_facet) as facet,
     crossed(slice_facet, part_facet, slice_value, part_value) as value,

@@ -21,14 +21,15 @@ with moments as (
 edges as (
     select
         *,
+        coalesce(lowest, least(least_seen, if(can_be_negative, -1, 0))) as least_possible,
         case when complete and tasks > 1 then case method
             when 'normal' then [normal_edge(low, low_sd, n, -1), normal_edge(low, low_sd, n, 1)]
             when 'wilson' then [wilson_edge(low, tasks, -1), wilson_edge(low, tasks, 1)]
         end end as ci,
         case when tasks > 1 then [
-            gate_edge(method, low, low_sd, low_skew, n, tasks, coalesce(lowest, least_seen), -1),
+            gate_edge(method, low, low_sd, low_skew, n, tasks, least_possible, -1),
             gate_edge(method, high, high_sd, high_skew, n, tasks, coalesce(highest, most_seen), 1)
-        ] when tasks = 1 then [coalesce(lowest, least_seen), coalesce(highest, most_seen)] end as bounds
+        ] when tasks = 1 then [least_possible, coalesce(highest, most_seen)] end as bounds
     from moments
     join given_metrics using (metric)
 )
