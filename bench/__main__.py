@@ -4,7 +4,16 @@ import sys
 
 from bench import calls, reading, storage
 
-PARTS = [calls.speed, calls.inspect, calls.cost, calls.pace, calls.scale, calls.conversations, calls.knowledge]
+PARTS = [
+    calls.speed,
+    calls.inspect,
+    calls.cost,
+    calls.request_limit,
+    calls.other_limits,
+    calls.scale,
+    calls.conversations,
+    calls.knowledge,
+]
 PARTS += [reading.commands, reading.extraction, storage.s3, storage.backfill]
 BY_NAME = {part.__name__: part for part in PARTS}
 

@@ -34,34 +34,38 @@ def inspect():
 
 
 def cost():
-    with rig(FULL_SIZE, "--latency", "0.02") as made:
+    with rig(300, "--latency", "0.02") as made:
         made.baseline()
         usual = made.stats()["judge_usd"]
-    row("Judge's cost: baseline", f"${usual:.0f}")
+    row("Judge's cost for 300 tasks: baseline", f"${usual:.2f}")
     for tier in ("default", "flex"):
-        with rig(FULL_SIZE, "--latency", "0.02") as made:
+        with rig(300, "--latency", "0.02") as made:
             made.grader["tier"] = tier
             made.save()
             made.mhb("run")
             usd = made.stats()["judge_usd"]
-            row(f"Judge's cost: mhb, {tier} tier", f"${usd:.0f}; {usual / usd:.2f}x less")
+            row(f"Judge's cost: mhb, {tier} tier", f"${usd:.2f}; {usual / usd:.2f}x less")
 
 
-def pace():
-    for name, tasks, options, limit, unit in [
-        ("9,000 requests a minute, in headers", FULL_SIZE, "--latency 2 --rpm 9000", 9000, "calls"),
-        ("3,000 requests a minute, with no headers", 250, "--latency 1 --rpm 3000 --no-headers", 3000, "calls"),
-        ("6 million tokens a minute, in headers", 250, "--latency 1 --tpm 6000000", 6e6, "tokens"),
-        ("A server that answers 4 calls at a time", 100, "--latency 0.1 --slots 4", 2400, "calls"),
-    ]:
-        with rig(tasks, *options.split()) as made:
-            seconds, stats = made.mhb("run").seconds, made.stats()
-            stats["calls"] = stats["model"] + stats["judge"]
-            used, refused = stats[unit] / seconds * 60 / limit, stats["refused"] / stats["calls"]
-            row(
-                name,
-                f"{used:.0%} used over {seconds:.0f} s, {refused:.1%} refused, {stats['most_in_flight']} in flight at most",
-            )
+def _paced(name, tasks, options, limit, unit="calls"):
+    with rig(tasks, *options.split()) as made:
+        seconds, stats = made.mhb("run").seconds, made.stats()
+        stats["calls"] = stats["model"] + stats["judge"]
+        used, refused = stats[unit] / seconds * 60 / limit, stats["refused"] / stats["calls"]
+        row(
+            name,
+            f"{used:.0%} used over {seconds:.0f} s, {refused:.1%} refused, {stats['most_in_flight']} in flight at most",
+        )
+
+
+def request_limit():
+    _paced("9,000 requests a minute, in headers", FULL_SIZE, "--latency 2 --rpm 9000", 9000)
+
+
+def other_limits():
+    _paced("3,000 requests a minute, with no headers", 250, "--latency 1 --rpm 3000 --no-headers", 3000)
+    _paced("6 million tokens a minute, in headers", 250, "--latency 1 --tpm 6000000", 6e6, "tokens")
+    _paced("A server that answers 4 calls at a time", 100, "--latency 0.1 --slots 4", 2400)
 
 
 def scale():
@@ -72,7 +76,7 @@ def scale():
 
 
 def conversations():
-    for samples, latency in ((1, "1"), (4, "0"), (40, "0")):
+    for samples, latency in ((1, "1"), (2, "0"), (12, "0")):
         with rig(1, "--latency", latency) as made:
             made.config["models"]["user"] = made.model | {"model": "user"}
             made.config["benchmarks"] = {"talk": {"format": "simulated-users", "simulator": "user", "samples": samples}}

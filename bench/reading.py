@@ -30,8 +30,7 @@ COMMANDS = [
     "report",
     "export",
     "sheet sheet.xlsx",
-    "verify",
-    "rebuild",
+    f"verify {ONE}",
 ]
 QUERIES = {
     "leaderboard": "select model, estimate from scores where metric = 'score' and facet = 'all'",
@@ -79,13 +78,13 @@ def fill(made, models):
 
 def commands():
     columns = []
-    for tasks, models in ((20, 2), (FULL_SIZE, 20), (10 * FULL_SIZE, 2)):
+    for tasks, models in ((20, 2), (FULL_SIZE, 20)):
         with rig(tasks) as made:
             fill(made, models)
             task, column = made.tasks[0]["id"], {}
             for words in COMMANDS:
                 column[
-                    f"`mhb {words.split(' --')[0]}`{' of one verdict' * ('TASK' in words)}{', one model' * (words == f'scores {ONE}')}"
+                    f"`mhb {words.split(' --')[0]}`{' of one verdict' * ('TASK' in words)}{', one model' * (words in (f'scores {ONE}', f'verify {ONE}'))}"
                 ] = made.mhb(*words.replace("TASK", task).split(), allowed=(0, 1, 4))
             column["`mhb sql`: leaderboard"] = made.mhb("sql", QUERIES["leaderboard"])
             for name, query in QUERIES.items():

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import os
 import sys
 
@@ -75,6 +76,9 @@ def main() -> None:
     # Imports and stored answers make millions of objects that live to the end. Walking them often is wasted time.
     gc.set_threshold(100_000, 20, 100)
     os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A console's code page may lack a character of some task.
+        sys.stdout.reconfigure(errors="replace")
     status = status_of()
     gc.freeze()
     sys.exit(status)

@@ -17,7 +17,7 @@ from mhb_dagster.records import Json
 mistralrs: Any = import_module("mistralrs")
 
 # A model this small rambles until the token cap, unless its explanation is cut short.
-LONGEST_EXPLANATION = 80
+LONGEST_EXPLANATION = 40
 
 
 def _answer(runner: Any, body: Json) -> Json:
