@@ -8,8 +8,6 @@ from mhb_dagster.cli import options
 from mhb_dagster.cli.options import command, open_project
 from mhb_dagster.errors import UserError, unknown
 
-MOST_PENALTIES = 20
-
 
 @command("mhb scores --model bot", "mhb scores --metric harm_rate --facet acuity --json")
 @options.selection
@@ -75,7 +73,8 @@ def compare(
 ) -> None:
     """Compare two models under one grader, paired by task."""
     from mhb_dagster.analysis import compare, subjects
-    from mhb_dagster.cli.output import between, figure, print_json, say, table
+    from mhb_dagster.cli import score_tables
+    from mhb_dagster.cli.output import print_json, say
 
     if len(models) != 2:
         raise UserError("Name two models: --model BASELINE --model CANDIDATE.")
@@ -87,28 +86,7 @@ def compare(
     if as_json:
         return print_json(found)
     say(f"{b.model} against {a.model}, on {a.benchmark.version} ({found.scope}), graded by {a.grader.name}", bold=True)
-    penalties = [row | {"in": f"{row['triggered']} of {row['samples']}"} for row in found.new_penalties]
-    title = f"{len(penalties):,} penalties that only {b.model.name} triggered" + (
-        f"; the first {MOST_PENALTIES}" if len(penalties) > MOST_PENALTIES else ""
-    )
-    table(
-        title,
-        penalties[:MOST_PENALTIES],
-        ["acuity", "task_id", "criterion", "points", "in", "axis", *["text"] * with_text],
-    )
-    columns = {
-        "metric": "metric",
-        "slice": lambda row: "all" if row["facet"] == "all" else f"{row['facet']} = {row['value']}",
-        "tasks": "tasks",
-        "baseline": "a",
-        "candidate": "b",
-        "difference": lambda row: figure(row["difference"], signed=True),
-        "95% interval": lambda row: between(
-            *(row[k] for k in (("ci_low", "ci_high") if row["difference"] is not None else ("bound_low", "bound_high")))
-        ),
-        "finding": lambda row: row["change"] or ("" if row["tasks"] == row["tasks_scored"] else "incomplete"),
-    }
-    table("Candidate less baseline", found.differences, columns)  # type: ignore[arg-type]
+    score_tables.comparison(found, b.model.name, with_text)
     count = sum(row["change"] == "regression" for row in found.differences)
     return say(f"\nRegressions: {count}, at 5% after Holm's correction for {len(found.differences)} comparisons.")
 
