@@ -14,6 +14,7 @@ import duckdb
 import pytest
 
 from mhb_dagster.errors import UserError
+from mhb_dagster.orchestration import launch
 from mhb_dagster.records import Call
 from mhb_dagster.steps import score
 from tests import filler
@@ -46,6 +47,8 @@ def test_a_stopped_run_continues(user, provider, slow, sent, status, bought_agai
     provider.latency = 0
     user.mhb("run")
     assert slow <= sum(provider.calls()) <= slow + bought_again
+    with launch.open_instance(user.project()) as instance:
+        assert all(run.is_finished for run in instance.get_runs())
 
 
 def test_a_second_run_waits_and_then_buys_nothing(user, provider, slow):

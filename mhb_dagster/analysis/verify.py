@@ -1,9 +1,7 @@
 """Shows that the marts and the warehouse still follow from the ledger, by building them again elsewhere."""
 
 import copy
-import tempfile
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from mhb_dagster.records import Json
 from mhb_dagster.steps import score
@@ -45,9 +43,9 @@ def _compare(project: Project, fresh: Marts, parts: list[Part], stored: dict[str
 def verify(project: Project, chosen: list[Subject]) -> list[Json]:
     """One subject at a time, so that memory does not grow with the store."""
     stored, findings = {part.id: part for part in project.marts.whole_parts()}, []
-    with tempfile.TemporaryDirectory(dir=project.store.path("scratch/_").parent) as folder:
+    with project.store.scratch() as folder:
         shadow = copy.copy(project)
-        shadow.marts = Marts(FolderStore(Path(folder)))
+        shadow.marts = Marts(FolderStore(folder))
         seen: set[str] = set()
         for subject in chosen:
             score.scores_part(shadow, subject)

@@ -9,6 +9,8 @@ import click
 from mhb_dagster.cli.options import command, config_path
 from mhb_dagster.errors import UserError
 
+TO_TRY = """  mhb compare --model careful --model careless --grader reference --text
+  mhb agreement --grader reference --grader tiny-judge"""
 REAL_RUN = """To run the real benchmark:
   mhb init              writes mhb.toml; name your model there, and put OPENAI_API_KEY in .env
   mhb plan              says what it will cost
@@ -54,7 +56,7 @@ def demo(folder: Path) -> int:
     score_tables.several(subjects.scores_of(project, reader, subjects.current(project, reader, None, None, None), None))
     report.write(project, None, (), None, folder / "report.html", with_text=True)
     say(f"\n{setup.CAUTION}\n")
-    say(f"Open {folder / 'report.html'}, or try `mhb explain`, `mhb gate` or `mhb ui` in {folder}.\n\n{REAL_RUN}")
+    say(f"Open {folder / 'report.html'}. Or, in {folder}, try `mhb ui`, or:\n{TO_TRY}\n\n{REAL_RUN}")
     return status
 
 

@@ -3,15 +3,16 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
+from filelock import FileLock, Timeout
 
 from mhb_dagster.orchestration import partitions
 from mhb_dagster.orchestration.definitions import definitions_of
 from mhb_dagster.orchestration.names import BUDGET_TAG, Names, grid_key, partition_key
-from mhb_dagster.records import Version
+from mhb_dagster.records import Version, digest
 from mhb_dagster.steps import extract, score
 from mhb_dagster.steps.project import Project, Subject
 from mhb_dagster.store.base import file_lock, write_whole
@@ -43,7 +44,20 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
         instance.get_runs(limit=1)
         instance.get_dynamic_partitions("")
     with instance:
+        _close_killed_runs(instance, project)
         yield instance
+
+
+def _command_lock(project: Project, name: str) -> Path:
+    return project.store.path(f"locks/commands/{digest(name)}.lock")
+
+
+def _close_killed_runs(instance: dg.DagsterInstance, project: Project) -> None:
+    """A killed command leaves its run started for ever, where it takes a place in Dagster's queue."""
+    for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
+        if (path := _command_lock(project, run.tags.get(BUDGET_TAG, ""))).exists():
+            with suppress(Timeout), FileLock(path, blocking=False):
+                instance.report_run_failed(run, "Its command was killed. All that it had bought is stored.")
 
 
 def materialize(
@@ -52,7 +66,7 @@ def materialize(
     """The dataset, then a model's completions, then a grader's verdicts and scores. Returns the checks that failed."""
     names, failed = Names((), benchmark), []
     definitions = definitions_of(lambda: project, (), None, only=benchmark)
-    with open_instance(project) as instance:
+    with open_instance(project) as instance, file_lock(_command_lock(project, project.budget_name)):
         runs: list[tuple[str, str | None]] = [("read", None)]
         if model:
             partitions.add(instance, names.models, [partition_key(model, scope)])

@@ -1,6 +1,9 @@
 """A store as files by name, and the kind that lives in a folder. What the files mean stays out."""
 
 import os
+import shutil
+import tempfile
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -46,6 +49,17 @@ class Store(ABC):
         self.prepare()
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         return self.home / name
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder on the store's own disk. Those that killed processes left are cleared after a day."""
+        parent = self.path("scratch/_").parent
+        for old in parent.iterdir():
+            with suppress(OSError):
+                if time.time() - old.stat().st_mtime > 86_400:
+                    shutil.rmtree(old)
+        with tempfile.TemporaryDirectory(dir=parent) as folder:
+            yield Path(folder)
 
     def write(self, name: str, content: Json | bytes) -> None:
         self.prepare()

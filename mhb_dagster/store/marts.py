@@ -1,6 +1,5 @@
 """Marts as Parquet parts. A part is built whole under a new name, and can always be built again from the ledger."""
 
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -115,12 +114,12 @@ class Marts:
     @contextmanager
     def workshop(self) -> Iterator[Workshop]:
         with (
-            tempfile.TemporaryDirectory(dir=self.store.path("scratch/_").parent) as scratch,
+            self.store.scratch() as scratch,
             self.connect() as connection,
             # Dagster's resource leaves its connection open after an exception.
             connection,
         ):
-            yield Workshop(self.store, connection, Path(scratch))
+            yield Workshop(self.store, connection, scratch)
 
     def ensure(
         self,
