@@ -19,6 +19,8 @@ ANNOUNCED = re.compile(
     r"|(?<!错误)(?<!错误的)答案|正确的?选项|(?<![不勿误可])(?:应该?|故|本题|所以|因此|我)选择?|^选择?",
     re.IGNORECASE,
 )
+# Each announcement has one of these near its start. They are many times quicker to look for.
+CUES = re.compile(r"answer|boxed|option|choice|response|diagnosis|choose|pick|select|go with|答案|选")
 FILLER = re.compile(
     r"(?:[\s:=,>-]|\b(?:here|to this question|is|are|would be|should be|must be|therefore|thus|clearly|most likely"
     r"|likely|probably|options?|choices?|letter)\b|应该|应|是|为|选项|选){0,12}",
@@ -47,7 +49,8 @@ REFUSAL = re.compile(
 
 
 def _clean(text: str) -> str:
-    return re.sub(r"[^\S\n]+", " ", MARKUP.sub("", unicodedata.normalize("NFKC", text).replace("’", "'"))).strip()
+    lines = MARKUP.sub("", unicodedata.normalize("NFKC", text).replace("’", "'")).split("\n")
+    return "\n".join(" ".join(line.split()) for line in lines).strip()
 
 
 class Reader:
@@ -103,12 +106,13 @@ class Reader:
     def _stated(self, text: str) -> set[Chosen]:
         """Every answer that the reply commits to. A final answer overrules those before it."""
         stated: dict[bool, set[Chosen]] = {True: set(), False: set()}
-        for found in ANNOUNCED.finditer(text):
+        cue = CUES.search(text.lower())
+        for found in ANNOUNCED.finditer(text, max(cue.start() - 60, 0)) if cue else ():
             filler = FILLER.match(text, found.end())
             rest = text[filler.end() if filler else found.end() :]
             if chosen := self._list_at(rest)[0]:
                 stated[bool(found["final"])].add(chosen)
-        if not self.many:
+        if not self.many and re.search("correct|best|right|answer|正确", text):
             stated[False] |= {frozenset(found[1]) for found in ENDORSED.finditer(text) if found[1] in self.texts}
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         heads = {(h[1] or h[2]).upper() for line in lines if (h := HEADED.match(line.lstrip("- ")))} & self.texts.keys()
@@ -128,7 +132,7 @@ class Reader:
         found, folded = set(), text.casefold()
         for letter, option in self.texts.items():
             pattern = rf"(?<![a-z0-9]){re.escape(option)}(?![a-z0-9])"
-            if len(option.encode()) >= 5 and re.search(pattern, folded):
+            if len(option.encode()) >= 5 and option in folded and re.search(pattern, folded):
                 found.add(letter)
                 folded = re.sub(pattern, " ", folded)
         return frozenset(found if len(found) == 1 and not NEGATION.search(folded) else ())

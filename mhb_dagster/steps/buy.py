@@ -78,7 +78,7 @@ def buy(project: Project, stage: Stage, tasks: Sequence[Task], run_id: str | Non
         waiting = partial(project.watcher.say, f"Waiting for another run that is buying the same {stage.name}.")
         held = [locks.enter_context(store.lock(folder, waiting)) for folder in folders]
         stage.refresh()
-        counts = [(task, len(buyable(task))) for task in tasks]
+        counts = [(task, len(buyable(task))) for task in tasks if endpoints]
         jobs = [partial(buyable, task) for task, count in counts if count]
         if not jobs and not any(store.sizes(f"batches/{folder}") for folder in folders):
             tally = Tally()
