@@ -1,6 +1,7 @@
 """A conversation between a simulated user and the model, bought turn by turn. Its judging is left to the format."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 
 from mhb_dagster.benchmarks.format import Format
@@ -51,9 +52,9 @@ class Conversations(Format):
     def settings(self) -> Json:
         return {"turns": self.turn_range()[1], "simulator_prompt": bundled("simulator")}
 
-    def complete(self, task: Task, samples: int, model: Asker, simulator: Asker | None) -> list[Completion]:
+    def complete(self, task: Task, samples: Sequence[int], model: Asker, simulator: Asker | None) -> list[Completion]:
         assert simulator
-        return [self._converse(task, sample, model, simulator) for sample in range(samples)]
+        return [self._converse(task, sample, model, simulator) for sample in samples]
 
     def _converse(self, task: Task, sample: int, model: Asker, simulator: Asker) -> Completion:
         fewest, most = self.turn_range()

@@ -169,14 +169,14 @@ class Format:
         """What the model is shown, for each prompt style."""
         return {None: task.messages}
 
-    def complete(self, task: Task, samples: int, model: Asker, simulator: Asker | None) -> list[Completion]:
+    def complete(self, task: Task, samples: Sequence[int], model: Asker, simulator: Asker | None) -> list[Completion]:
         completions: list[Completion] = []
         for style, shown in self.prompts(task).items():
             if model.version.settings.get("sees_rubric"):
                 shown = [{"role": "system", "content": self.crib(task)}, *shown]
             is_long = sum(len(message["content"]) for message in shown) >= CACHEABLE_CHARACTERS
             name = f"task {style}"
-            for sample in range(samples):
+            for sample in samples:
                 ask = Ask(task.id, partial(chat, shown, Cut(name)), prefixes=(name,) if is_long else ())
                 answer = model((task.id, shown, sample), ask)
                 completions.append(completion_from(answer, len(completions), style))

@@ -71,15 +71,16 @@ def buy(project: Project, stage: Stage, tasks: Sequence[Task], run_id: str | Non
         project.catalog.register(party.version)
     endpoints = {p.version.id: found for p in stage.parties if (found := versions.endpoint(project, p.version))}
 
-    def buyable(task: Task) -> list[Ask]:
-        return [ask for ask in stage.wanted(task) if ask.version in endpoints]
+    def buyable(task: Task, sample: int | None) -> list[Ask]:
+        return [ask for ask in stage.wanted(task, sample) if ask.version in endpoints]
 
     with ExitStack() as locks:
         waiting = partial(project.watcher.say, f"Waiting for another run that is buying the same {stage.name}.")
         held = [locks.enter_context(store.lock(folder, waiting)) for folder in folders]
         stage.refresh()
-        counts = [(task, len(buyable(task))) for task in tasks if endpoints]
-        jobs = [partial(buyable, task) for task, count in counts if count]
+        every = (partial(buyable, task, sample) for task in tasks if endpoints for sample in stage.pieces)
+        counts = [(job, len(job())) for job in every]
+        jobs = [job for job, count in counts if count]
         if not jobs and not any(store.sizes(f"batches/{folder}") for folder in folders):
             tally = Tally()
         else:

@@ -1,7 +1,7 @@
 """Works out completions and verdicts from what is stored, and so what is still wanted. No call is made here."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from mhb_dagster.benchmarks.format import Format
@@ -40,18 +40,20 @@ class Step(Generic[Result]):
 
     name: str
     parties: list[Stored]
+    # A task's samples are bought together, as they share a prefix. Conversations share none, and go one by one.
+    pieces: Sequence[int | None] = (None,)
 
-    def _work(self, task: Task) -> Result:
+    def _work(self, task: Task, sample: int | None) -> Result:
         raise NotImplementedError
 
-    def replay(self, task: Task) -> Result:
+    def replay(self, task: Task, sample: int | None = None) -> Result:
         """Afterwards, each party's `wanted` holds this task's calls."""
         for party in self.parties:
             party.wanted.clear()
-        return self._work(task)
+        return self._work(task, sample)
 
-    def wanted(self, task: Task) -> list[Ask]:
-        self.replay(task)
+    def wanted(self, task: Task, sample: int | None = None) -> list[Ask]:
+        self.replay(task, sample)
         return [ask for party in self.parties for ask in party.wanted]
 
     def refresh(self) -> None:
@@ -71,7 +73,7 @@ class Labelling(Stage):
     def __init__(self, labeller: Stored, label: Callable[[Task, Stored], object]) -> None:
         self.parties, self.label = [labeller], label
 
-    def _work(self, task: Task) -> object:
+    def _work(self, task: Task, sample: int | None) -> object:
         return self.label(task, self.parties[0])
 
 
@@ -83,12 +85,15 @@ class Completing(Step[list[Completion]]):
         self.benchmark, self.model = benchmark, open_as(model, ledger)
         self.simulator = open_as(simulator, ledger) if (simulator := benchmark.simulator) else None
         self.parties = [self.model, *filter(None, [self.simulator])]
+        if self.simulator:
+            self.pieces = range(benchmark.samples)
 
-    def _work(self, task: Task) -> list[Completion]:
+    def _work(self, task: Task, sample: int | None) -> list[Completion]:
         if self.model.version.source == "reference":
             key = self.model.key((task.id, task.messages, 0))
             return [Completion(0, key, "ok" if task.reference else MISSING, task.reference or "")]
-        return self.benchmark.format.complete(task, self.benchmark.samples, self.model, self.simulator)
+        samples = range(self.benchmark.samples) if sample is None else [sample]
+        return self.benchmark.format.complete(task, samples, self.model, self.simulator)
 
 
 class Grading(Step[list[tuple[Completion, list[Verdict]]]]):
@@ -98,6 +103,7 @@ class Grading(Step[list[tuple[Completion, list[Verdict]]]]):
         benchmark, model, grader = subject
         self.format, self.is_panel = benchmark.format, grader.source == "panel"
         self.completing = Completing(project, benchmark, model, open_as)
+        self.pieces = self.completing.pieces
         judges = versions.members(project, benchmark.name, self.format, grader, model)
         self.parties = [open_as(judge, project.ledger(f"verdicts/{judge.id}/{model.id}")) for judge in judges]
 
@@ -108,8 +114,8 @@ class Grading(Step[list[tuple[Completion, list[Verdict]]]]):
     def state(self) -> object:
         return self.completing.state(), super().state()
 
-    def _work(self, task: Task) -> list[tuple[Completion, list[Verdict]]]:
-        return [(completion, self.verdicts(task, completion)) for completion in self.completing.replay(task)]
+    def _work(self, task: Task, sample: int | None) -> list[tuple[Completion, list[Verdict]]]:
+        return [(completion, self.verdicts(task, completion)) for completion in self.completing.replay(task, sample)]
 
     def verdicts(self, task: Task, completion: Completion) -> list[Verdict]:
         # An import holds one answer for each criterion, however a judge would have reached it.
